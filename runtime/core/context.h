@@ -1,0 +1,35 @@
+// What a GPU launch needs from its caller, and the entry points that each op's .cu file instantiates.
+#pragma once
+
+#include "problem.h"
+
+#include <cstddef>
+
+namespace opforge OPFORGE_HIDDEN {
+
+class GpuContext {
+ public:
+  GpuContext(int device, void* stream) : device_(device), stream_(stream) {}
+  GpuContext(const GpuContext&) = delete;
+  GpuContext& operator=(const GpuContext&) = delete;
+  virtual ~GpuContext() = default;
+
+  int device() const { return device_; }
+  void* stream() const { return stream_; }
+
+  // At least 256-byte aligned, and valid for work put on the stream before the next request.
+  virtual void* workspace(size_t bytes) = 0;
+  virtual void warn(const char* message) = 0;
+
+ private:
+  int device_;
+  void* stream_;
+};
+
+template <typename Epilogue>
+void run_on_gpu(const Epilogue& epilogue, const GemmProblem& problem, GpuContext& context);
+
+template <typename Epilogue>
+void run_on_gpu(const Epilogue& epilogue, const ElementwiseProblem& problem, GpuContext& context);
+
+}  // namespace opforge

@@ -1,0 +1,131 @@
+// One `def` of a description, as the binding states it: what it accepts and how it reads it.
+#pragma once
+
+#include "size.h"
+#include "view.h"
+
+namespace opforge OPFORGE_HIDDEN {
+
+struct ShapePattern {
+  bool has_leading = false;  // it starts with "..."
+  std::vector<Size> sizes;
+
+  ShapePattern() = default;
+  ShapePattern(std::initializer_list<Size> written)
+      : has_leading(written.size() > 0 && written.begin()->name() == "..."),
+        sizes(written.begin() + (has_leading ? 1 : 0), written.end()) {}
+
+  int named_rank() const { return static_cast<int>(sizes.size()); }
+  bool admits_rank(int rank) const { return has_leading ? rank >= named_rank() : rank == named_rank(); }
+};
+
+struct Parameter {
+  enum class Kind { kTensor, kInteger, kDType };
+  std::string_view name;
+  Kind kind;
+  ShapePattern shape;
+};
+
+// A name that never stands alone in a shape: an axis of `tensor` has size scale * name + offset.
+struct SolvedSize {
+  std::string_view name;
+  size_t tensor;
+  int axis;
+  int64_t scale;
+  int64_t offset;
+};
+
+// As in einsum, a letter for each axis after "...": 'k' is summed over, 'n' is the product's columns, '1' has
+// size 1, and any other is the result's axis of that letter.
+struct Read {
+  size_t tensor;
+  std::string_view axes;
+};
+
+// One choice of the definition's dtype variables.
+struct Variant {
+  std::vector<DType> dtypes;  // of the parameters; that of an int is ignored
+  DType result;
+};
+
+// The builders stay out of line because a binding calls them dozens of times, and only once each.
+struct Definition {
+  std::vector<Parameter> parameters;
+  std::vector<SolvedSize> solved_sizes;
+  std::vector<Variant> variants;
+  std::vector<Read> operands;  // of the product: none or two
+  std::vector<Read> inputs;    // of the epilogue
+  ShapePattern result_shape;
+  std::string_view result_axes;
+  int least_leading_rank = 0;  // broadcasting against a 1 can give "..." an axis that no argument has
+  std::optional<size_t> written;
+  std::optional<size_t> layout_source;
+
+  [[gnu::noinline]] Definition& tensor(const char* name, std::initializer_list<Size> shape) {
+    parameters.push_back({name, Parameter::Kind::kTensor, shape});
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& integer(const char* name) {
+    parameters.push_back({name, Parameter::Kind::kInteger, {}});
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& dtype(const char* name) {
+    parameters.push_back({name, Parameter::Kind::kDType, {}});
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& solve(const char* name, const char* tensor, int axis, int64_t scale, int64_t offset) {
+    solved_sizes.push_back({name, position(tensor), axis, scale, offset});
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& multiplies(const char* a, const char* a_axes, const char* b, const char* b_axes) {
+    operands = {{position(a), a_axes}, {position(b), b_axes}};
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& reads(const char* name, const char* axes) {
+    inputs.push_back({position(name), axes});
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& returns(std::initializer_list<Size> shape, const char* axes, int least_leading = 0) {
+    result_shape = shape;
+    result_axes = axes;
+    least_leading_rank = least_leading;
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& writes(const char* name, const char* axes) {
+    written = position(name);
+    result_shape = parameters[*written].shape;
+    result_axes = axes;
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& keeps_layout_of(const char* name) {
+    layout_source = position(name);
+    return *this;
+  }
+
+  // `dtypes` has one entry for each tensor and dtype parameter.
+  [[gnu::noinline]] Definition& variant(std::initializer_list<DType> dtypes, DType result) {
+    variants.push_back({{}, result});
+    const DType* next = dtypes.begin();
+    for (const Parameter& parameter : parameters) {
+      variants.back().dtypes.push_back(parameter.kind == Parameter::Kind::kInteger ? DType() : *next++);
+    }
+    return *this;
+  }
+
+ private:
+  size_t position(std::string_view name) const {
+    size_t index = 0;
+    while (parameters.at(index).name != name) ++index;
+    return index;
+  }
+};
+
+}  // namespace opforge

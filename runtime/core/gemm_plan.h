@@ -1,0 +1,219 @@
+// Decides how a product runs on a GPU: the family, the tile, the split of K, and which operands are repacked.
+#pragma once
+
+#include "error.h"
+#include "tiling.h"
+
+#include <cstddef>
+#include <iterator>
+#include <optional>
+
+namespace opforge OPFORGE_HIDDEN {
+
+enum class Family { kSm90, kSm80, kSimt };  // each can run those after it
+
+struct Gpu {
+  int multiprocessors = 1;
+  Family best_family = Family::kSimt;  // of the code that this binary holds for the device
+  std::optional<Family> forced_family;
+};
+
+// What planning needs to know of a MatrixProduct.
+struct ProductKind {
+  int operand_bytes;
+  int accumulator_bytes;
+  bool on_tensor_cores;
+  int simt_word_elements;
+  int first_simt_tile;  // only true float32, which has no faster family, is built with the large one
+
+  template <typename Product>
+  static constexpr ProductKind of() {
+    using A = typename Product::A;
+    return {sizeof(A), sizeof(typename Product::Accumulator), Product::kOnTensorCores, kIsFloat<A> ? 1 : 4,
+            kSame<A, float> && !Product::kOnTensorCores ? 0 : 1};
+  }
+};
+
+struct KernelChoice {
+  Family family = Family::kSimt;
+  int tile = 0;     // a row of the family's table
+  int cluster = 1;  // blocks, stacked along M, that share their loads of B
+  int splits = 1;
+};
+
+struct OperandPlan {
+  Matrix matrix;  // as the main kernel reads it; when repacked, its data is at `workspace_offset`
+  bool transposed = false;
+  bool repacked = false;
+  size_t workspace_offset = 0;
+};
+
+// The launches, in order: a repack for each operand that needs one, the main kernel, a reduction if K is split.
+struct GemmPlan {
+  KernelChoice kernel;
+  TileSchedule schedule;
+  int blocks = 0;
+  OperandPlan a;
+  OperandPlan b;
+  size_t partials_offset = 0;
+  size_t workspace_bytes = 0;
+};
+
+inline std::optional<Family> parse_family(const char* name) {
+  const std::string_view text = name == nullptr ? "" : name;
+  if (text.empty()) return std::nullopt;
+  if (text == "sm90") return Family::kSm90;
+  if (text == "sm80") return Family::kSm80;
+  if (text == "simt") return Family::kSimt;
+  fail({"OPFORGE_KERNELS must be sm90, sm80 or simt, got '", text, "'"});
+}
+
+// Whether TMA and cp.async can address the matrix: dense lines that start on 16-byte boundaries.
+inline bool has_aligned_rows(const Matrix& matrix, int64_t rows, int64_t columns, int element_bytes) {
+  const auto aligned = [&](int64_t stride) { return stride * element_bytes % 16 == 0 && stride < (int64_t{1} << 36); };
+  return reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0 && (columns == 1 || matrix.column_stride == 1) &&
+         (rows == 1 || (matrix.row_stride >= columns && aligned(matrix.row_stride))) && aligned(matrix.outer_stride) &&
+         aligned(matrix.inner_stride);
+}
+
+inline Matrix transpose(const Matrix& matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride, matrix.outer_stride, matrix.inner_stride};
+}
+
+namespace detail {
+
+inline OperandPlan examine_operand(const Matrix& matrix, int rows, int64_t k, int element_bytes) {
+  if (has_aligned_rows(matrix, rows, k, element_bytes)) return {matrix};
+  // Tensor cores transpose 16-bit operands only.
+  const bool transposed = element_bytes == 2 && has_aligned_rows(transpose(matrix), k, rows, element_bytes);
+  return {matrix, transposed, !transposed};
+}
+
+inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& shape, int element_bytes,
+                             size_t& workspace_bytes) {
+  if (!operand.repacked) return;
+  const int64_t row_bytes = shape.k * element_bytes;
+  const int64_t pitch = round_up<int64_t>(row_bytes, row_bytes > 4 * int64_t{kLineBytes} ? kLineBytes : 16) / element_bytes;
+
+  // An operand that batches share is copied once.
+  const int64_t inner_copies = operand.matrix.inner_stride == 0 ? 1 : shape.inner_batches;
+  const int64_t outer_copies = operand.matrix.outer_stride == 0 ? 1 : shape.outer_batches;
+  const int64_t slab = pitch * rows;
+  operand.matrix = {nullptr, pitch, 1, outer_copies == 1 ? 0 : slab * inner_copies, inner_copies == 1 ? 0 : slab};
+  operand.workspace_offset = workspace_bytes;
+  workspace_bytes += round_up<int64_t>(slab * inner_copies * outer_copies * element_bytes, 256);
+}
+
+inline TileShape tile_of(const KernelChoice& kernel) {
+  if (kernel.family == Family::kSm90) return kSm90Tiles[kernel.tile];
+  return kernel.family == Family::kSm80 ? kSm80Tiles[kernel.tile] : kSimtTiles[kernel.tile];
+}
+
+inline int count_steps(Family family, const ProductKind& kind, int64_t k) {
+  const int step = family == Family::kSimt ? kSimtStepWords * kind.simt_word_elements : kLineBytes / kind.operand_bytes;
+  return static_cast<int>(ceil_div<int64_t>(k, step));
+}
+
+inline int count_tiles(const GemmShape& shape, const KernelChoice& kernel) {
+  const TileShape tile = tile_of(kernel);
+  return shape.batches() * ceil_div(shape.m, tile.rows * kernel.cluster) * kernel.cluster *
+         ceil_div(shape.n, tile.columns);
+}
+
+// A rough count of clock cycles; only the order of the candidates matters.
+inline double estimate_cycles(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
+                              const KernelChoice& kernel) {
+  const TileShape tile = tile_of(kernel);
+  const int steps = ceil_div(count_steps(kernel.family, kind, shape.k), kernel.splits);
+  const int blocks = count_tiles(shape, kernel) * kernel.splits;
+  const double waves = ceil_div(blocks, gpu.multiprocessors);
+  const double area = tile.rows * tile.columns;
+  const double lines = tile.rows + static_cast<double>(tile.columns) / kernel.cluster;
+
+  const double step = kernel.family == Family::kSm90 ? larger(area / 32 + lines / 4, 2.4 * lines)
+                      : kernel.family == Family::kSm80 ? area / 20 + 2 * lines
+                                                       : area / 7 + 4 * lines;
+  const double arithmetic = waves * (steps * step + area / 16 + 500);
+  const double operand_bytes = static_cast<double>(shape.k) * kind.operand_bytes * shape.batches() * (shape.m + shape.n);
+  const double memory = operand_bytes / (14.0 * gpu.multiprocessors);
+  const double partial_bytes = static_cast<double>(shape.elements()) * kind.accumulator_bytes * kernel.splits;
+  const double reduction = kernel.splits == 1 ? 0 : 3000 + partial_bytes / (6.0 * gpu.multiprocessors);
+  return larger(arithmetic, memory) + 0.05 * arithmetic + reduction;
+}
+
+inline Family choose_family(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
+  const GemmShape& shape = problem.shape;
+  if (gpu.forced_family && *gpu.forced_family < gpu.best_family) {
+    fail({"OPFORGE_KERNELS asks for a kernel family that this GPU, or this build for it, does not have"});
+  }
+  // TMA's coordinates are 32-bit.
+  if (!kind.on_tensor_cores || shape.k > (1 << 30)) return Family::kSimt;
+  if (gpu.forced_family) return *gpu.forced_family;
+
+  // Repacking costs a launch, which a tiny product does not earn back.
+  constexpr double kTinyProducts = 1 << 24;
+  const bool tiny = static_cast<double>(shape.elements()) * static_cast<double>(shape.k) <= kTinyProducts;
+  const bool repacks = examine_operand(problem.a, shape.m, shape.k, kind.operand_bytes).repacked ||
+                       examine_operand(problem.b, shape.n, shape.k, kind.operand_bytes).repacked;
+  return tiny && repacks ? Family::kSimt : gpu.best_family;
+}
+
+}  // namespace detail
+
+// For K > 0.
+inline KernelChoice choose_kernel(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
+  const Family family = detail::choose_family(problem, kind, gpu);
+  const size_t tile_count = family == Family::kSm90   ? std::size(kSm90Tiles)
+                            : family == Family::kSm80 ? std::size(kSm80Tiles)
+                                                      : std::size(kSimtTiles);
+  const int steps = detail::count_steps(family, kind, problem.shape.k);
+
+  KernelChoice best;
+  std::optional<double> best_cycles;
+  const auto consider = [&](const KernelChoice& kernel) {
+    const double cycles = detail::estimate_cycles(problem.shape, kind, gpu, kernel);
+    if (best_cycles && cycles >= *best_cycles) return;
+    best = kernel;
+    best_cycles = cycles;
+  };
+  for (int tile = family == Family::kSimt ? kind.first_simt_tile : 0; tile < static_cast<int>(tile_count); ++tile) {
+    for (int cluster = 1; cluster <= (family == Family::kSm90 ? smaller(2, gpu.multiprocessors) : 1); ++cluster) {
+      const KernelChoice whole = {family, tile, cluster, 1};
+      consider(whole);
+      // Split K as far as it takes to give every multiprocessor a block, or half as far.
+      const int filling = smaller(gpu.multiprocessors / detail::count_tiles(problem.shape, whole), steps);
+      if (filling > 1) consider({family, tile, cluster, filling});
+      if (filling > 3) consider({family, tile, cluster, filling / 2});
+    }
+  }
+  return best;
+}
+
+inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu,
+                          const KernelChoice& kernel) {
+  const GemmShape& shape = problem.shape;
+  const TileShape tile = detail::tile_of(kernel);
+  GemmPlan plan;
+  plan.kernel = kernel;
+  plan.schedule = TileSchedule(shape, {tile.rows * kernel.cluster, tile.columns},
+                               detail::count_steps(kernel.family, kind, shape.k), kernel.splits);
+  const bool persistent = kernel.family == Family::kSm90;
+  plan.blocks = persistent ? smaller(plan.schedule.count(), gpu.multiprocessors / kernel.cluster) * kernel.cluster
+                           : plan.schedule.count();
+
+  plan.a = {problem.a};
+  plan.b = {problem.b};
+  if (kernel.family != Family::kSimt) {
+    plan.a = detail::examine_operand(problem.a, shape.m, shape.k, kind.operand_bytes);
+    plan.b = detail::examine_operand(problem.b, shape.n, shape.k, kind.operand_bytes);
+    detail::reserve_repacked(plan.a, shape.m, shape, kind.operand_bytes, plan.workspace_bytes);
+    detail::reserve_repacked(plan.b, shape.n, shape, kind.operand_bytes, plan.workspace_bytes);
+  }
+  plan.partials_offset = plan.workspace_bytes;
+  if (plan.schedule.splits() > 1) {
+    plan.workspace_bytes += shape.elements() * plan.schedule.splits() * kind.accumulator_bytes;
+  }
+  return plan;
+}
+
+}  // namespace opforge

@@ -1,0 +1,27 @@
+// Checks on scalar arguments that PyTorch's schema cannot make.
+#pragma once
+
+#include "error.h"
+
+#include <cstdio>
+#include <vector>
+
+namespace opforge OPFORGE_HIDDEN {
+
+// A `Scalar` arrives as a double. Where the op computes in integers it must be one.
+template <typename Integer>
+Integer exact_integer(const char* name, double value) {
+  constexpr double kBound = sizeof(Integer) == 4 ? 0x1p31 : 0x1p53;
+  if (value == ::floor(value) && value >= -kBound && value < kBound) return static_cast<Integer>(value);
+  char text[32];
+  std::snprintf(text, sizeof(text), "%.16g", value);
+  fail({name, " must be a whole number within ", sizeof(Integer) == 4 ? "int32" : "2**53",
+        ", because this op computes in integers, got ", text});
+}
+
+inline void check_length(const char* name, const std::vector<int64_t>& values, size_t length) {
+  if (values.size() == length) return;
+  fail({name, " must have ", std::to_string(length), " values, got ", std::to_string(values.size())});
+}
+
+}  // namespace opforge

@@ -1,0 +1,128 @@
+// Lays every tensor of a matched call over the result's axes, so that nothing later needs to know about
+// broadcasting, transposition or leading dimensions.
+#pragma once
+
+#include "match.h"
+#include "overlap.h"
+#include "problem.h"
+
+#include <array>
+
+namespace opforge OPFORGE_HIDDEN {
+
+// The tensors of a space, in order: the result, the product's operands, the epilogue's inputs.
+constexpr int kOutSlot = 0;
+constexpr int kASlot = 1;
+constexpr int kBSlot = 2;
+constexpr int kFirstInputSlot = 3;
+constexpr int kMaxSlots = kFirstInputSlot + kMaxInputs;
+
+struct Axis {
+  enum class Role { kBatch, kRow, kColumn };  // of a product: b does not vary along a row axis
+  int64_t size = 1;
+  Role role = Role::kRow;
+  std::array<int64_t, kMaxSlots> strides = {};
+};
+
+struct Space {
+  int slots = kFirstInputSlot;
+  std::array<char*, kMaxSlots> data = {};
+  std::array<int, kMaxSlots> element_bytes = {};
+  std::vector<Axis> axes;  // none of size 1; the result's densest first
+  Axis k;
+
+  bool empty() const {
+    return std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.size == 0; });
+  }
+};
+
+namespace detail {
+
+// Joins axes that every tensor steps through as one.
+inline void coalesce(Space& space) {
+  std::vector<Axis>& axes = space.axes;
+  axes.erase(std::remove_if(axes.begin(), axes.end(), [](const Axis& axis) { return axis.size == 1; }), axes.end());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    for (size_t j = i + 1; j < axes.size(); ++j) {
+      if (axes[j].strides[kOutSlot] < axes[i].strides[kOutSlot]) std::swap(axes[i], axes[j]);
+    }
+  }
+  for (size_t outer = axes.size(); outer-- > 1;) {
+    Axis& inner = axes[outer - 1];
+    bool joins = inner.role == axes[outer].role;
+    for (int slot = 0; joins && slot < space.slots; ++slot) {
+      joins = axes[outer].strides[slot] == inner.strides[slot] * inner.size;
+    }
+    if (!joins) continue;
+    inner.size *= axes[outer].size;
+    axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(outer));
+  }
+}
+
+inline void check_write(const Definition& definition, const Argument* arguments, const Space& space) {
+  const std::string_view name = definition.parameters[*definition.written].name;
+  const TensorView& out = arguments[*definition.written].tensor;
+  if (overlaps_itself(out)) {
+    fail({name, " has elements that share memory, as an expanded tensor does, so it cannot be written"});
+  }
+  for (const Read& operand : definition.operands) {
+    if (!overlap(out, arguments[operand.tensor].tensor)) continue;
+    fail({name, " shares memory with ", definition.parameters[operand.tensor].name,
+          ", which the product still reads while ", name, " is written; pass a copy"});
+  }
+  for (int slot = kFirstInputSlot; slot < space.slots; ++slot) {
+    const size_t input = definition.inputs[slot - kFirstInputSlot].tensor;
+    const bool same_view = space.data[slot] == out.data && space.element_bytes[slot] == out.element_bytes &&
+                           std::all_of(space.axes.begin(), space.axes.end(),
+                                       [&](const Axis& axis) { return axis.strides[slot] == axis.strides[kOutSlot]; });
+    if (same_view || !arguments[input].present || !overlap(out, arguments[input].tensor)) continue;
+    fail({name, " shares memory with ", definition.parameters[input].name,
+          " without being read at the very element that is written; pass a copy"});
+  }
+}
+
+}  // namespace detail
+
+// `out` is the new result, or the argument that the op writes.
+inline Space lay_out(const Match& match, const Argument* arguments, const TensorView& out) {
+  const Definition& definition = *match.definition;
+  const int leading = definition.result_shape.has_leading ? match.shapes.leading_rank() : 0;
+  const int rank = leading + definition.result_shape.named_rank();
+
+  Space space;
+  space.slots += static_cast<int>(definition.inputs.size());
+  space.data[kOutSlot] = out.data;
+  space.element_bytes[kOutSlot] = out.element_bytes;
+  space.axes.resize(rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    space.axes[axis].size = out.sizes[out.rank - rank + axis];
+    space.axes[axis].strides[kOutSlot] = out.strides[out.rank - rank + axis];
+  }
+
+  const auto place = [&](int slot, const Read& read) {
+    if (!arguments[read.tensor].present) return;
+    const TensorView& tensor = arguments[read.tensor].tensor;
+    const int own_leading = tensor.rank - static_cast<int>(read.axes.size());
+    space.data[slot] = tensor.data;
+    space.element_bytes[slot] = tensor.element_bytes;
+    for (int own = 0; own < tensor.rank; ++own) {
+      const char letter = own < own_leading ? '.' : read.axes[own - own_leading];
+      if (letter == '1') continue;
+      Axis& axis = letter == '.'   ? space.axes[own]
+                   : letter == 'k' ? space.k
+                                   : space.axes[leading + definition.result_axes.find(letter)];
+      axis.strides[slot] = tensor.strides[own];
+      if (letter == 'k') axis.size = tensor.sizes[own];
+      if (slot == kBSlot) axis.role = letter == 'n' ? Axis::Role::kColumn : Axis::Role::kBatch;
+    }
+  };
+  for (size_t i = 0; i < definition.operands.size(); ++i) place(kASlot + static_cast<int>(i), definition.operands[i]);
+  for (int slot = kFirstInputSlot; slot < space.slots; ++slot) place(slot, definition.inputs[slot - kFirstInputSlot]);
+
+  if (space.empty()) return space;
+  detail::coalesce(space);
+  if (definition.written) detail::check_write(definition, arguments, space);
+  return space;
+}
+
+}  // namespace opforge

@@ -1,0 +1,73 @@
+// Small device operations that every kernel family uses.
+#pragma once
+
+#include "../core/numbers.h"
+
+namespace opforge OPFORGE_HIDDEN {
+
+constexpr int kWarpSize = 32;
+
+OPFORGE_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
+
+// The shuffle tells the compiler that the value is the same across the warp.
+OPFORGE_DEVICE int warp_index() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0); }
+
+OPFORGE_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// From sm_90 a kernel is launched while the one before it drains. Call this before touching global memory.
+OPFORGE_DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Neighbouring elements that move in one instruction. They stay whole words until they are used, so that
+// a load never has to be waited for where it is issued.
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount) Packed {
+  static constexpr int kBytes = sizeof(T) * kCount;
+  template <int kSize>
+  using Unsigned = Either<kSize == 1, uint8_t, Either<kSize == 2, uint16_t, Either<kSize == 4, uint32_t, uint64_t>>>;
+  using Bits = Unsigned<sizeof(T)>;
+  using Word = Unsigned<sizeof(T) == 8 ? 8 : (kBytes < 4 ? kBytes : 4)>;
+  static constexpr int kPerWord = sizeof(Word) / sizeof(T);
+
+  Word words[kCount / kPerWord];
+
+  OPFORGE_DEVICE T operator[](int index) const {
+    return bit_cast<T>(static_cast<Bits>(words[index / kPerWord] >> (index % kPerWord * 8 * sizeof(T))));
+  }
+
+  // The element's bits must still be zero.
+  OPFORGE_DEVICE void fill(int index, T value) {
+    words[index / kPerWord] |= static_cast<Word>(Word{bit_cast<Bits>(value)} << (index % kPerWord * 8 * sizeof(T)));
+  }
+};
+
+template <typename T, int kCount, typename From>
+OPFORGE_DEVICE Packed<T, kCount> round_all_to(const From (&values)[kCount]) {
+  Packed<T, kCount> packed = {};
+#if __CUDA_ARCH__ >= 800
+  // Converting two at a time runs at full rate; one at a time does not.
+  if constexpr (kSame<From, float> && kIsNarrowFloat<T> && sizeof(T) == 2) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      if constexpr (kSame<T, float16>) {
+        asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(packed.words[i / 2]) : "f"(values[i]), "f"(values[i + 1]));
+      } else {
+        asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(packed.words[i / 2]) : "f"(values[i]), "f"(values[i + 1]));
+      }
+    }
+  } else
+#endif
+  {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) packed.fill(i, round_to<T>(values[i]));
+  }
+  return packed;
+}
+
+}  // namespace opforge

@@ -1,0 +1,201 @@
+// The kernel without tensor cores: for true float32, float64, older chips and tiny unaligned products.
+// It reads operands of any stride, converting them to words on the way into shared memory.
+#pragma once
+
+#include "finish.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace simt {
+
+template <typename Epilogue>
+struct Arguments {
+  Matrix a;
+  Matrix b;
+  GemmTask<Epilogue> task;
+};
+
+// Warps stand four across. A warp's lanes stand eight down by four across, and each holds 4 x 4 sums in every
+// 32 x 16 of the warp's part, so that it reads shared memory 16 bytes at a time without conflicts.
+template <int kTileRows, int kTileColumns>
+struct Layout {
+  static constexpr int kRows = kTileRows;
+  static constexpr int kColumns = kTileColumns;
+  static constexpr int kWarpRows = kRows < 64 ? kRows : 64;
+  static constexpr int kLaneRows = kWarpRows / 8;
+  static constexpr int kLaneColumns = 8;
+  static constexpr int kThreads = kRows / kWarpRows * 4 * kWarpSize;
+  static_assert(kColumns == 4 * kPatchColumns);
+};
+
+// One float, or four 8-bit integers for dp4a.
+template <typename T>
+using Word = Either<kIsFloat<T>, Either<kSame<T, double>, double, float>, uint32_t>;
+
+template <typename W>
+struct alignas(16) Quad {
+  W words[4];
+};
+
+template <typename A, typename B, typename Accumulator>
+OPFORGE_DEVICE void multiply_add(Accumulator& sum, Word<A> a, Word<B> b) {
+  if constexpr (kIsFloat<A>) {
+    sum = fma(a, b, sum);
+  } else if constexpr (kSame<A, int8_t> && kSame<B, int8_t>) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  } else if constexpr (kSame<A, int8_t>) {
+    asm("dp4a.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  } else if constexpr (kSame<B, int8_t>) {
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  } else {
+    asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  }
+}
+
+// One thread's share of an operand's tile. Neighbouring threads follow whichever axis is denser in memory.
+template <typename T, int kRows, int kThreads>
+class TileLoader {
+ public:
+  static constexpr int kPitch = kRows + 4;
+  static constexpr int kPerWord = kIsFloat<T> ? 1 : 4;
+  static constexpr int kStepElements = kSimtStepWords * kPerWord;
+
+  OPFORGE_DEVICE TileLoader(const Matrix& matrix, const Work& work, int first_row, int rows)
+      : matrix_(matrix), along_k_(matrix.column_stride <= matrix.row_stride || rows == 1) {
+    const int row = along_k_ ? threadIdx.x / kSimtStepWords : threadIdx.x % kRows;
+    word_ = along_k_ ? threadIdx.x % kSimtStepWords : threadIdx.x / kRows;
+    next_ = matrix.at<const T>(work.batch, first_row + row, int64_t{work.first_step} * kStepElements + word_ * kPerWord);
+    slot_ = word_ * kPitch + row;
+    rows_left_ = rows - first_row - row;
+  }
+
+  // Starts the loads of a step that has `depth` elements of K. They land while the step before is multiplied.
+  OPFORGE_DEVICE void fetch(int depth) {
+    const int64_t stride = along_k_ ? kRowStep * matrix_.row_stride : kWordStep * kPerWord * matrix_.column_stride;
+    const T* source = next_;
+    int rows_left = rows_left_;
+    int k_left = depth - word_ * kPerWord;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+#pragma unroll
+      for (int part = 0; part < kPerWord; ++part) {
+        held_[i][part] = rows_left > 0 && part < k_left ? source[part * matrix_.column_stride] : T{};
+      }
+      source += stride;
+      rows_left -= along_k_ ? kRowStep : 0;
+      k_left -= along_k_ ? 0 : kWordStep * kPerWord;
+    }
+    next_ += kStepElements * matrix_.column_stride;
+  }
+
+  OPFORGE_DEVICE void deposit(Word<T>* tile) const {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      Word<T>& word = tile[slot_ + i * (along_k_ ? kRowStep : kWordStep * kPitch)];
+      if constexpr (kIsFloat<T>) {
+        word = widen(held_[i][0]);
+      } else {
+        word = __byte_perm(__byte_perm(held_[i][0], held_[i][1], 0x40), __byte_perm(held_[i][2], held_[i][3], 0x40),
+                           0x5410);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kRowStep = kThreads / kSimtStepWords;
+  static constexpr int kWordStep = kThreads / kRows;
+  static constexpr int kWords = kRows * kSimtStepWords / kThreads;
+
+  const Matrix& matrix_;
+  bool along_k_;
+  const T* next_;
+  int word_;
+  int slot_;
+  int rows_left_;
+  T held_[kWords][kPerWord];
+};
+
+template <typename Epilogue, typename Tile>
+__global__ void __launch_bounds__(Tile::kThreads, 2) gemm(const __grid_constant__ Arguments<Epilogue> arguments) {
+  using A = typename Epilogue::Product::A;
+  using B = typename Epilogue::Product::B;
+  using Accumulator = typename Epilogue::Product::Accumulator;
+  using ALoader = TileLoader<A, Tile::kRows, Tile::kThreads>;
+  using BLoader = TileLoader<B, Tile::kColumns, Tile::kThreads>;
+  struct Stage {
+    Word<A> a[kSimtStepWords * ALoader::kPitch];
+    Word<B> b[kSimtStepWords * BLoader::kPitch];
+  };
+  __shared__ __align__(16) Stage stages[2];
+  static_assert(sizeof(stages) >= Tile::kThreads / kWarpSize * kPatchElements * sizeof(Accumulator));
+
+  const GemmTask<Epilogue>& task = arguments.task;
+  const Work work = task.schedule[blockIdx.x];
+  const int warp = warp_index();
+  const int warp_row = warp / 4 * Tile::kWarpRows;
+  const int warp_column = warp % 4 * kPatchColumns;
+  const int lane_row = lane_index() / 4 * 4;
+  const int lane_column = lane_index() % 4 * 4;
+  ALoader a(arguments.a, work, work.row, task.shape.m);
+  BLoader b(arguments.b, work, work.column, task.shape.n);
+  await_previous_kernel();
+
+  // The loop starts a step early, to fill the first stage.
+  Accumulator sums[Tile::kLaneRows][Tile::kLaneColumns] = {};
+#pragma unroll 1
+  for (int step = -1; step < work.steps; ++step) {
+    const bool more = step + 1 < work.steps;
+    if (more) {
+      const int64_t done = int64_t{work.first_step + step + 1} * ALoader::kStepElements;
+      const auto depth = static_cast<int>(smaller<int64_t>(task.shape.k - done, ALoader::kStepElements));
+      a.fetch(depth);
+      b.fetch(depth);
+    }
+    if (step >= 0) {
+      const Word<A>* a_words = stages[step & 1].a + warp_row + lane_row;
+      const Word<B>* b_words = stages[step & 1].b + warp_column + lane_column;
+#pragma unroll
+      for (int k = 0; k < kSimtStepWords; ++k, a_words += ALoader::kPitch, b_words += BLoader::kPitch) {
+        Quad<Word<A>> rows[Tile::kLaneRows / 4];
+        Quad<Word<B>> columns[Tile::kLaneColumns / 4];
+#pragma unroll
+        for (int i = 0; i < Tile::kLaneRows / 4; ++i) rows[i] = *reinterpret_cast<const Quad<Word<A>>*>(a_words + 32 * i);
+#pragma unroll
+        for (int j = 0; j < Tile::kLaneColumns / 4; ++j) {
+          columns[j] = *reinterpret_cast<const Quad<Word<B>>*>(b_words + 16 * j);
+        }
+#pragma unroll
+        for (int i = 0; i < Tile::kLaneRows; ++i) {
+#pragma unroll
+          for (int j = 0; j < Tile::kLaneColumns; ++j) {
+            multiply_add<A, B>(sums[i][j], rows[i / 4].words[i % 4], columns[j / 4].words[j % 4]);
+          }
+        }
+      }
+    }
+    if (more) {
+      a.deposit(stages[~step & 1].a);
+      b.deposit(stages[~step & 1].b);
+    }
+    __syncthreads();
+  }
+
+  // Half of the lanes hold each patch. Registers cannot be indexed, so a lane moves its next rows up as it goes.
+  Accumulator* patch = reinterpret_cast<Accumulator*>(stages) + warp * kPatchElements;
+#pragma unroll 1
+  for (int row = 0; row < Tile::kWarpRows; row += kPatchRows) {
+    if (lane_row / kPatchRows == row / kPatchRows % 2) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+#pragma unroll
+        for (int j = 0; j < Tile::kLaneColumns; ++j) {
+          patch[(lane_row % kPatchRows + i) * kPatchPitch + j / 4 * 16 + lane_column + j % 4] = sums[i][j];
+          sums[i][j] = sums[(i + 4) % Tile::kLaneRows][j];
+        }
+      }
+    }
+    finish_patch(task, work, work.row + warp_row + row, work.column + warp_column, patch);
+  }
+}
+
+}  // namespace simt
+}  // namespace opforge

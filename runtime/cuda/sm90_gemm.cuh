@@ -1,0 +1,249 @@
+// The Hopper kernel. A block stays on its multiprocessor and works through tiles: one thread feeds a ring of
+// shared-memory stages through TMA, and each further warp group multiplies 64 rows of the tile with wgmma.
+#pragma once
+
+#include "sm90_store.cuh"
+#include "sm90_wgmma.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+struct Operand {
+  TensorMap map;
+  bool transposed;
+  bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
+  bool has_inner_batches;
+
+  OPFORGE_DEVICE Coordinates panel_at(BatchIndex batch, int row, int k) const {
+    return {transposed ? row : k, transposed ? k : row, has_inner_batches ? batch.inner : 0,
+            has_outer_batches ? batch.outer : 0};
+  }
+};
+
+template <typename Epilogue>
+struct Arguments {
+  Operand a;
+  Operand b;
+  TensorMap out;
+  GemmTask<Epilogue> task;
+  int cluster;
+  bool stores_through_tma;
+};
+
+template <int kTileRows, int kTileColumns>
+struct Layout {
+  static constexpr int kRows = kTileRows;
+  static constexpr int kColumns = kTileColumns;
+  static constexpr int kAPanels = kRows / kPanelLines;
+  static constexpr int kBPanels = kColumns / kPanelLines;
+  static constexpr int kConsumerWarps = 4 * kAPanels;
+  static constexpr int kThreads = (4 + kConsumerWarps) * kWarpSize;
+
+  static constexpr int kAlignment = 1024;  // the swizzle repeats every eight lines
+  static constexpr int kMaxStages = 8;
+  static constexpr int kStageBytes = (kAPanels + kBPanels) * kPanelBytes;
+  static constexpr int kStagingBytes = kConsumerWarps * kWarpStagingBytes;
+  static constexpr int kOtherBytes = kAlignment + kStagingBytes + 2 * kMaxStages * kBarrierBytes;
+  static constexpr int kStages = smaller(kMaxStages, (227 * 1024 - kOtherBytes) / kStageBytes);
+  static constexpr int kSharedBytes = kStages * kStageBytes + kOtherBytes;
+};
+
+// One thread's place in the ring. A stage's `full` barrier counts its bytes in; `empty` counts its readers out.
+template <typename Tile>
+struct Ring {
+  uint32_t base;
+  int stage = 0;
+  uint32_t lap = 0;  // parity
+
+  OPFORGE_DEVICE uint32_t panel(int index) const { return base + stage * Tile::kStageBytes + index * kPanelBytes; }
+  OPFORGE_DEVICE uint32_t full() const {
+    return base + Tile::kStages * Tile::kStageBytes + Tile::kStagingBytes + stage * kBarrierBytes;
+  }
+  OPFORGE_DEVICE uint32_t empty() const { return full() + Tile::kStages * kBarrierBytes; }
+
+  OPFORGE_DEVICE void advance() {
+    if (++stage == Tile::kStages) {
+      stage = 0;
+      lap ^= 1;
+    }
+  }
+};
+
+// Calls `visit` with each of this block's tiles. The blocks of a cluster take tiles one below the other.
+template <typename Tile, typename Epilogue, typename Visit>
+OPFORGE_DEVICE void for_each_tile(const Arguments<Epilogue>& arguments, Visit visit) {
+  const int shift = arguments.cluster - 1;
+  for (int index = blockIdx.x >> shift; index < arguments.task.schedule.count(); index += gridDim.x >> shift) {
+    Work work = arguments.task.schedule[index];
+    work.row += (blockIdx.x & shift) * Tile::kRows;
+    visit(work);
+  }
+}
+
+template <typename Tile, typename Epilogue>
+OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> ring) {
+  constexpr int kStepElements = kLineBytes / sizeof(typename Epilogue::Product::A);
+  const Operand& a = arguments.a;
+  const Operand& b = arguments.b;
+
+  for_each_tile<Tile>(arguments, [&](const Work& work) {
+    for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
+      const int k = step * kStepElements;
+      wait_for_phase(ring.empty(), ring.lap ^ 1);
+      arrive_expecting(ring.full(), Tile::kStageBytes);
+#pragma unroll
+      for (int panel = 0; panel < Tile::kAPanels; ++panel) {
+        load_box(ring.panel(panel), a.map, a.panel_at(work.batch, work.row + panel * kPanelLines, k), ring.full());
+      }
+
+      // In a cluster each block loads half of B, for both.
+      for (int panel = blockIdx.x & (arguments.cluster - 1); panel < Tile::kBPanels; panel += arguments.cluster) {
+        const Coordinates at = b.panel_at(work.batch, work.column + panel * kPanelLines, k);
+        if (arguments.cluster == 1) {
+          load_box(ring.panel(Tile::kAPanels + panel), b.map, at, ring.full());
+        } else {
+          load_box_to_pair(ring.panel(Tile::kAPanels + panel), b.map, at, ring.full());
+        }
+      }
+    }
+  });
+}
+
+// A stage is refilled by every block of the cluster, so each must hear that this warp has read it.
+OPFORGE_DEVICE void release(uint32_t empty_barrier, int cluster) {
+  if (cluster == 1) {
+    if (lane_index() == 0) arrive(empty_barrier);
+  } else if (lane_index() < cluster) {
+    arrive_in_block(empty_barrier, lane_index());
+  }
+}
+
+template <typename Product, bool kTransposeA, bool kTransposeB, bool kAccumulate, typename Accumulator, int kSums>
+OPFORGE_DEVICE void issue_step(Accumulator (&sums)[kSums], uint32_t a, uint32_t b) {
+  using Instruction = Wgmma<typename Product::A, typename Product::B>;
+  begin_wgmmas();
+  Instruction::template run<kTransposeA, kTransposeB, kAccumulate>(sums, describe_panels<kTransposeA>(a, 0),
+                                                                   describe_panels<kTransposeB>(b, 0));
+#pragma unroll
+  for (int slice = 1; slice < kWgmmasPerStep; ++slice) {
+    Instruction::template run<kTransposeA, kTransposeB, true>(sums, describe_panels<kTransposeA>(a, slice),
+                                                              describe_panels<kTransposeB>(b, slice));
+  }
+  commit_wgmmas();
+}
+
+// Keeps one step in flight behind the one being issued, so the tensor cores never drain.
+template <typename Product, bool kTransposeA, bool kTransposeB, typename Tile, typename Accumulator, int kSums>
+OPFORGE_DEVICE void multiply(Accumulator (&sums)[kSums], Ring<Tile>& ring, int group, int steps, int cluster) {
+  uint32_t previous = 0;
+  pin(sums);
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, ring.advance()) {
+    wait_for_phase(ring.full(), ring.lap);
+    issue_step<Product, kTransposeA, kTransposeB, true>(sums, ring.panel(group), ring.panel(Tile::kAPanels));
+    wait_for_wgmmas<1>();
+    if (step > 0) release(previous, cluster);
+    previous = ring.empty();
+  }
+  wait_for_wgmmas<0>();
+  pin(sums);
+  release(previous, cluster);
+}
+
+// Each step's sum starts from zero and is added in float32, 128 columns at a time to fit the registers.
+// While one warp group adds, the other has the tensor cores.
+template <typename Product, typename Tile, int kSums>
+OPFORGE_DEVICE void multiply_promoting(float (&sums)[kSums], Ring<Tile>& ring, int group, int steps, int cluster) {
+  float partial[64] = {};
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, ring.advance()) {
+    wait_for_phase(ring.full(), ring.lap);
+#pragma unroll
+    for (int first = 0; first < kSums; first += 64) {
+      pin(partial);
+      issue_step<Product, false, false, false>(partial, ring.panel(group), ring.panel(Tile::kAPanels + first / 32));
+      wait_for_wgmmas<0>();
+      pin(partial);
+      if (first + 64 == kSums) release(ring.empty(), cluster);
+#pragma unroll
+      for (int i = 0; i < 64; ++i) sums[first + i] += partial[i];
+    }
+  }
+}
+
+template <typename Tile, typename Epilogue>
+OPFORGE_DEVICE void consume(const Arguments<Epilogue>& arguments, Ring<Tile> ring, int warp, uint8_t* staging) {
+  using Product = typename Epilogue::Product;
+  using Accumulator = typename Product::Accumulator;
+  using Inputs = typename Epilogue::Inputs;
+  const GemmTask<Epilogue>& task = arguments.task;
+  const int group = warp / 4;
+  int turn = 0;
+
+  for_each_tile<Tile>(arguments, [&](const Work& work) {
+    const Strip strip = {work.batch, work.row + warp * kPatchRows, work.column};
+    if (task.partials == nullptr) prefetch_inputs<Tile::kColumns>(Inputs{}, typename Inputs::Positions{}, task, strip);
+
+    // Transposition is part of the instruction, so each pairing has its own loop; they share the epilogue.
+    Accumulator sums[Tile::kColumns / 2] = {};
+    if constexpr (Product::kPromotes) {
+      multiply_promoting<Product>(sums, ring, group, work.steps, arguments.cluster);
+    } else if constexpr (sizeof(typename Product::A) != 2) {
+      multiply<Product, false, false>(sums, ring, group, work.steps, arguments.cluster);
+    } else if (arguments.a.transposed && arguments.b.transposed) {
+      multiply<Product, true, true>(sums, ring, group, work.steps, arguments.cluster);
+    } else if (arguments.a.transposed) {
+      multiply<Product, true, false>(sums, ring, group, work.steps, arguments.cluster);
+    } else if (arguments.b.transposed) {
+      multiply<Product, false, true>(sums, ring, group, work.steps, arguments.cluster);
+    } else {
+      multiply<Product, false, false>(sums, ring, group, work.steps, arguments.cluster);
+    }
+
+    if (!arguments.stores_through_tma) {
+      finish_fragments<Tile::kColumns / kPatchColumns>(task, work, strip.row, strip.column, sums,
+                                                       reinterpret_cast<Accumulator*>(staging));
+    } else if (strip.row < task.shape.m) {
+      store_strip(Inputs{}, typename Inputs::Positions{}, task, arguments.out, strip, sums, staging, turn);
+    }
+  });
+  if (lane_index() == 0) wait_for_stores<0>();
+}
+
+template <typename Epilogue, typename Tile>
+__global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant__ Arguments<Epilogue> arguments) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ uint8_t unaligned[];
+  uint8_t* shared = unaligned + (-shared_address(unaligned) & (Tile::kAlignment - 1));
+  const Ring<Tile> ring = {shared_address(shared)};
+  const int warp = warp_index();
+
+  if (threadIdx.x == 0) {
+    prefetch_map(arguments.a.map);
+    prefetch_map(arguments.b.map);
+    for (Ring<Tile> each = ring; each.lap == 0; each.advance()) {
+      init_barrier(each.full(), 1);
+      init_barrier(each.empty(), Tile::kConsumerWarps * arguments.cluster);
+    }
+    publish_barriers();
+  }
+  __syncthreads();
+  if (arguments.cluster > 1) sync_cluster();
+  await_previous_kernel();
+
+  // With three warp groups the consumers need registers that the producer can spare.
+  // A block may not exit while its partner can still signal its barriers.
+  if (warp < 4) {
+    if constexpr (Tile::kAPanels > 1) shrink_registers<40>();
+    if (threadIdx.x == 0) produce(arguments, ring);
+    if (arguments.cluster > 1) sync_cluster();
+  } else {
+    if constexpr (Tile::kAPanels > 1) grow_registers<232>();
+    consume(arguments, ring, warp - 4, shared + Tile::kStages * Tile::kStageBytes + (warp - 4) * kWarpStagingBytes);
+    if (arguments.cluster > 1) sync_cluster();
+  }
+#endif
+}
+
+}  // namespace sm90
+}  // namespace opforge

@@ -1,0 +1,113 @@
+// Hopper's barriers and its copy engine (TMA). Shared-memory addresses are 32-bit offsets.
+#pragma once
+
+#include "primitives.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+// A CUtensorMap, without the header that NVRTC lacks.
+struct alignas(64) TensorMap {
+  uint64_t opaque[16];
+};
+
+struct Coordinates {
+  int element;
+  int line;
+  int inner_batch;
+  int outer_batch;
+};
+
+constexpr int kBarrierBytes = 8;
+
+OPFORGE_DEVICE void init_barrier(uint32_t barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+OPFORGE_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+OPFORGE_DEVICE void sync_cluster() {
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+OPFORGE_DEVICE void wait_for_phase(uint32_t barrier, uint32_t parity) {
+#ifdef OPFORGE_DEBUG
+  const long long start = clock64();
+#endif
+  uint32_t done = 0;
+  do {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+#ifdef OPFORGE_DEBUG
+    // Some ten seconds: a lost arrival ends the process instead of hanging the GPU.
+    if (clock64() - start > (1LL << 34)) __trap();
+#endif
+  } while (done == 0);
+}
+
+OPFORGE_DEVICE void arrive_expecting(uint32_t barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+OPFORGE_DEVICE void arrive(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+OPFORGE_DEVICE void arrive_in_block(uint32_t barrier, int rank) {
+  asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(
+                   barrier),
+               "r"(rank)
+               : "memory");
+}
+
+OPFORGE_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+// Elements outside the tensor arrive as zeros.
+OPFORGE_DEVICE void load_box(uint32_t destination, const TensorMap& map, Coordinates at, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];" ::
+          "r"(destination),
+      "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch)
+      : "memory");
+}
+
+// Fills the same address, and signals the same barrier, in both blocks of the cluster.
+OPFORGE_DEVICE void load_box_to_pair(uint32_t destination, const TensorMap& map, Coordinates at, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
+      "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch), "h"(uint16_t{3})
+      : "memory");
+}
+
+// Elements outside the tensor are dropped.
+OPFORGE_DEVICE void store_box(const TensorMap& map, Coordinates at, uint32_t source) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),
+               "r"(source), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch)
+               : "memory");
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Returns once all but this thread's last `kPending` stores have read their shared memory.
+template <int kPending>
+OPFORGE_DEVICE void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+OPFORGE_DEVICE void show_writes_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+template <int kRegisters>
+OPFORGE_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+OPFORGE_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+}  // namespace sm90
+}  // namespace opforge

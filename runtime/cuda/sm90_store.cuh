@@ -1,0 +1,140 @@
+// The fast end of a product on Hopper: the epilogue runs on the sums where they are, in registers, and the
+// copy engine writes the results while the next tile is multiplied. Needs aligned rows throughout.
+#pragma once
+
+#include "finish.cuh"
+#include "sm90_ptx.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+// Each warp stores its own 16 rows, a line's width at a time, through two buffers in turn: no barrier is needed.
+constexpr int kStoreBoxBytes = kPatchRows * kLineBytes;
+constexpr int kWarpStagingBytes = 2 * kStoreBoxBytes;
+
+// The corner of what one warp holds.
+struct Strip {
+  BatchIndex batch;
+  int row;
+  int column;
+};
+
+// The elements of one input that go with a lane's sums over `kPairs` times 8 columns.
+template <typename In, int kPairs>
+struct InputFragment {
+  using T = typename In::Element;
+  using Piece = Packed<T, In::kByColumn ? 2 : 1>;
+  static constexpr int kRows = In::kByRow ? 2 : 1;
+  static constexpr int kPieces = In::kByColumn ? kPairs : 1;
+
+  Piece pieces[kRows][kPieces] = {};
+
+  OPFORGE_DEVICE InputFragment(const Matrix& input, const GemmShape& shape, const Strip& strip, int offset) {
+    if (input.data == nullptr) return;
+    const int column = In::kByColumn ? strip.column + lane_index() % 4 * 2 : 0;
+#pragma unroll
+    for (int half = 0; half < kRows; ++half) {
+      const int row = In::kByRow ? smaller(strip.row + lane_index() / 4 + 8 * half, shape.m - 1) : 0;
+      const T* first = input.at<const T>(strip.batch, row, 0) + column;
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        const int ahead = In::kByColumn ? offset + 8 * piece : 0;
+        if (!In::kByColumn || ahead < shape.n - column) {
+          pieces[half][piece] = *reinterpret_cast<const Piece*>(first + ahead);
+        }
+      }
+    }
+  }
+
+  OPFORGE_DEVICE auto at(int pair, int half, int element) const {
+    return widen(pieces[half % kRows][pair % kPieces][In::kByColumn ? element : 0]);
+  }
+};
+
+// Starts an input on its way before the main loop, so that the epilogue does not wait on DRAM.
+template <typename In, int kColumns>
+OPFORGE_DEVICE void prefetch_input(const Matrix& input, const GemmShape& shape, const Strip& strip) {
+  using T = typename In::Element;
+  constexpr int kLineElements = kLineBytes / sizeof(T);
+  constexpr int kRows = In::kByRow ? kPatchRows : 1;
+  constexpr int kLinesAcross = In::kByColumn ? kColumns / kLineElements : 1;
+  if (input.data == nullptr) return;
+  for (int line = lane_index(); line < kRows * kLinesAcross; line += kWarpSize) {
+    const int row = strip.row + line / kLinesAcross;
+    const int column = strip.column + line % kLinesAcross * kLineElements;
+    if (row >= shape.m || column >= shape.n) continue;
+    const T* address = input.at<const T>(strip.batch, row, column);
+    if constexpr (In::kByRow && In::kByColumn) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    } else {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+    }
+  }
+}
+
+template <int kColumns, typename Epilogue, typename... In, int... kPosition>
+OPFORGE_DEVICE void prefetch_inputs(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task,
+                                    const Strip& strip) {
+  (prefetch_input<In, kColumns>(task.output.inputs[kPosition], task.shape, strip), ...);
+}
+
+template <int kPairs, typename Epilogue, typename Accumulator, typename Result, typename... Fragments>
+OPFORGE_DEVICE void apply_epilogue(Packed<Result, 2>* results, const Epilogue& epilogue, const Accumulator* sums,
+                                   const Fragments&... inputs) {
+#pragma unroll
+  for (int i = 0; i < 2 * kPairs; ++i) {
+    using Value = decltype(epilogue(sums[0], inputs.at(0, 0, 0)...));
+    const Value values[2] = {epilogue(sums[2 * i], inputs.at(i / 2, i % 2, 0)...),
+                             epilogue(sums[2 * i + 1], inputs.at(i / 2, i % 2, 1)...)};
+    results[i] = round_all_to<Result>(values);
+  }
+}
+
+// `turn` says which of the warp's two buffers is next, and carries over from tile to tile.
+template <typename Epilogue, typename Accumulator, int kSums, typename... In, int... kPosition>
+OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task,
+                                const TensorMap& out, const Strip& strip, const Accumulator (&sums)[kSums],
+                                uint8_t* staging, int& turn) {
+  using Result = typename Epilogue::Result;
+  using Pair = Packed<Result, 2>;
+  constexpr int kBoxColumns = kLineBytes / sizeof(Result);
+  constexpr int kBoxPairs = kBoxColumns / 8;
+  // Inputs are loaded for as many columns at once as fit in about 48 registers.
+  constexpr int kInputBytes = (0 + ... + sizeof(InputFragment<In, 1>));
+  constexpr int kBatchPairs = smaller(kBoxPairs, kInputBytes <= 28 ? 8 : kInputBytes <= 56 ? 4 : 2);
+
+#pragma unroll
+  for (int box = 0; box < 2 * kSums / kBoxColumns; ++box) {
+    if (strip.column + box * kBoxColumns >= task.shape.n) break;
+
+    Pair results[2 * kBoxPairs];
+#pragma unroll
+    for (int pair = 0; pair < kBoxPairs; pair += kBatchPairs) {
+      const int offset = box * kBoxColumns + 8 * pair;
+      apply_epilogue<kBatchPairs>(
+          results + 2 * pair, task.output.epilogue, sums + offset / 2,
+          InputFragment<In, kBatchPairs>(task.output.inputs[kPosition], task.shape, strip, offset)...);
+    }
+
+    // The store before last used this buffer.
+    uint8_t* buffer = staging + turn * kStoreBoxBytes;
+    turn ^= 1;
+    if (lane_index() == 0) wait_for_stores<1>();
+    __syncwarp();
+
+#pragma unroll
+    for (int i = 0; i < 2 * kBoxPairs; ++i) {
+      const int byte = (i / 2 * 4 + lane_index() % 4) * sizeof(Pair);
+      *reinterpret_cast<Pair*>(buffer + i % 2 * 8 * kLineBytes + swizzled(lane_index() / 4, byte)) = results[i];
+    }
+    show_writes_to_copy_engine();
+    __syncwarp();
+    if (lane_index() == 0) {
+      store_box(out, {strip.column + box * kBoxColumns, strip.row, strip.batch.inner, strip.batch.outer},
+                shared_address(buffer));
+    }
+  }
+}
+
+}  // namespace sm90
+}  // namespace opforge

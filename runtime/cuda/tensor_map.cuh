@@ -1,0 +1,80 @@
+// Builds the descriptors through which Hopper's copy engine sees a matrix.
+#pragma once
+
+#include "device.cuh"
+#include "sm90_gemm.cuh"
+
+#include <cuda.h>
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+// Found through the runtime, so that a library loads on a machine with no driver.
+inline auto find_encoder() {
+  void* function = nullptr;
+  cudaDriverEntryPointQueryResult found;
+#if CUDART_VERSION >= 12050
+  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault, &found),
+             "reach the driver");
+#else
+  check_cuda(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault, &found),
+             "reach the driver");
+#endif
+  if (function == nullptr) fail({"the CUDA driver has no cuTensorMapEncodeTiled; it must support CUDA 12.0"});
+  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+}
+
+struct MapRequest {
+  Matrix matrix;  // with aligned rows
+  int64_t rows;
+  int64_t columns;
+  int element_bytes;
+  int box_lines;
+  bool rounds_to_tf32;  // wgmma itself would truncate
+};
+
+inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
+  static const auto encode = find_encoder();
+  const Matrix& matrix = request.matrix;
+  const int bytes = request.element_bytes;
+  const CUtensorMapDataType type = request.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                   : bytes == 1           ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                   : bytes == 2           ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                   : bytes == 4           ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                                          : CU_TENSOR_MAP_DATA_TYPE_UINT64;
+
+  // An axis of length 1 is never stepped along, but its stride must still be a multiple of 16.
+  const int64_t lengths[] = {request.rows, matrix.inner_stride == 0 ? 1 : shape.inner_batches,
+                             matrix.outer_stride == 0 ? 1 : shape.outer_batches};
+  const int64_t steps[] = {matrix.row_stride, matrix.inner_stride, matrix.outer_stride};
+  cuuint64_t sizes[4] = {static_cast<cuuint64_t>(request.columns)};
+  cuuint64_t strides[3];
+  for (int axis = 0; axis < 3; ++axis) {
+    sizes[axis + 1] = lengths[axis];
+    strides[axis] = lengths[axis] == 1 ? round_up<int64_t>(request.columns * bytes, 16) : steps[axis] * bytes;
+  }
+  const cuuint32_t box[] = {static_cast<cuuint32_t>(kLineBytes / bytes), static_cast<cuuint32_t>(request.box_lines), 1, 1};
+  const cuuint32_t every_element[] = {1, 1, 1, 1};
+
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, type, 4, matrix.data, sizes, strides, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    fail({"internal error: the driver refused a tensor map (CUresult ", std::to_string(status), ")"});
+  }
+  return bit_cast<TensorMap>(map);
+}
+
+inline Operand describe_operand(const OperandPlan& plan, int rows, const GemmShape& shape, int element_bytes) {
+  const MapRequest request = {plan.transposed ? transpose(plan.matrix) : plan.matrix,
+                              plan.transposed ? shape.k : rows,
+                              plan.transposed ? rows : shape.k,
+                              element_bytes,
+                              kPanelLines,
+                              element_bytes == 4};
+  return {encode_map(request, shape), plan.transposed, plan.matrix.outer_stride != 0, plan.matrix.inner_stride != 0};
+}
+
+}  // namespace sm90
+}  // namespace opforge

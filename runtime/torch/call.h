@@ -1,0 +1,126 @@
+// One call of an op, from PyTorch's arguments to the kernels. Include an adapter first: libtorch.h or stable.h.
+#pragma once
+
+#include "../core/context.h"
+#include "../core/scalars.h"
+#include "../core/slicing.h"
+#include "../cpu/elementwise.h"
+#include "../cpu/gemm.h"
+
+#include <memory>
+#include <optional>
+#include <type_traits>
+
+namespace opforge OPFORGE_HIDDEN {
+
+inline Argument to_argument(const std::optional<Tensor>& tensor) {
+  if (tensor && tensor->defined()) return to_argument(*tensor);
+  Argument absent;
+  absent.present = false;
+  return absent;
+}
+
+inline Argument to_argument(int64_t integer) {
+  Argument argument;
+  argument.integer = integer;
+  return argument;
+}
+
+inline Argument to_argument(ScalarType dtype) {
+  Argument argument;
+  argument.dtype = dtype;
+  return argument;
+}
+
+#ifndef OPFORGE_CPU_ONLY
+// Workspace comes from PyTorch's allocator for each call, so streams and CUDA graphs never share any.
+class TorchGpuContext final : public GpuContext {
+ public:
+  explicit TorchGpuContext(int device) : GpuContext(device, current_stream(device)), guard_(device) {}
+
+  void* workspace(size_t bytes) override {
+    workspace_ = allocate({static_cast<int64_t>(bytes)}, {1}, ScalarType::Byte, device());
+    return workspace_->mutable_data_ptr();
+  }
+
+  void warn(const char* message) override { warn_user(message); }
+
+ private:
+  DeviceGuard guard_;
+  std::optional<Tensor> workspace_;
+};
+#endif
+
+template <typename Epilogue, typename = void>
+inline constexpr bool kHasProduct = false;
+template <typename Epilogue>
+inline constexpr bool kHasProduct<Epilogue, std::void_t<typename Epilogue::Product>> = true;
+
+class Call {
+ public:
+  Call(const Operator& op, const Argument* arguments)
+      : arguments_(arguments), match_(match(op, arguments)), device_(common_device(*match_.definition, arguments)) {}
+
+  int variant() const { return match_.variant; }
+  int64_t size(const char* name) const { return match_.shapes.named().find(name)->value; }
+
+  template <typename Epilogue>
+  Tensor compute(const Epilogue& epilogue) const {
+    Tensor result = allocate_result();
+    run(epilogue, lay_out(match_, arguments_, to_argument(result).tensor));
+    return result;
+  }
+
+  template <typename Epilogue>
+  void write(const Tensor& out, const Epilogue& epilogue) const {
+    const size_t written = match_.definition->written.value();
+    Space space = lay_out(match_, arguments_, arguments_[written].tensor);
+    record_write(match_.definition->parameters[written].name, out);
+    space.data[kOutSlot] = static_cast<char*>(out.mutable_data_ptr());  // a copy-on-write tensor moves here
+    run(epilogue, space);
+  }
+
+ private:
+  Tensor allocate_result() const {
+    const std::optional<size_t>& source = match_.definition->layout_source;
+    const std::vector<int64_t> sizes = match_.shapes.result_sizes();
+    const bool channels_last = source && arguments_[*source].tensor.rank == static_cast<int>(sizes.size()) &&
+ is_channels_last(arguments_[*source].tensor);
+    return allocate(sizes, dense_strides(sizes, channels_last), match_.result_dtype, device_);
+  }
+
+  template <typename Epilogue>
+  void run(const Epilogue& epilogue, const Space& space) const {
+    if (space.empty()) return;
+    const auto solve = [&](const auto& problem) {
+      if (device_ == kCpuDevice) return run_on_cpu(epilogue, problem, cpu_threads());
+#ifdef OPFORGE_CPU_ONLY
+      fail({"this build has CPU kernels only; build again with nvcc at hand, and a GPU or TORCH_CUDA_ARCH_LIST"});
+#else
+      TorchGpuContext context(device_);
+      run_on_gpu(epilogue, problem, context);
+#endif
+    };
+    if constexpr (kHasProduct<Epilogue>) {
+      for_each_gemm(space, solve);
+    } else {
+      for_each_elementwise(space, solve);
+    }
+  }
+
+  const Argument* arguments_;
+  Match match_;
+  int device_;
+};
+
+// Runs `body`, and names the op in any error. A standard exception, because ours is hidden from PyTorch.
+template <typename Body>
+auto naming_errors(const Operator& op, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    throw std::runtime_error(std::string(op.name) + ": " + error.what());
+  }
+}
+
+}  // namespace opforge

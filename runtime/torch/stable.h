@@ -1,0 +1,95 @@
+// The adapter over PyTorch's stable ABI: one build serves every PyTorch from 2.10. libtorch.h offers the same names.
+#pragma once
+
+#include "../core/view.h"
+
+#ifndef TORCH_TARGET_VERSION
+#define TORCH_TARGET_VERSION 0x020a000000000000
+#endif
+#if !defined(OPFORGE_CPU_ONLY) && !defined(USE_CUDA)
+#define USE_CUDA  // the stream functions are declared only under this
+#endif
+
+#include <torch/csrc/stable/accelerator.h>
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+namespace opforge OPFORGE_HIDDEN {
+
+using Tensor = torch::stable::Tensor;
+using ScalarType = torch::headeronly::ScalarType;
+
+inline Argument to_argument(const Tensor& tensor) {
+  Argument argument;
+  // Tensor::scalar_type() throws for a dtype newer than these headers, which deserves our own message.
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &argument.dtype.code));
+  argument.tensor = {static_cast<char*>(const_cast<void*>(tensor.const_data_ptr())),
+                     static_cast<int>(tensor.element_size()),
+                     tensor.is_cpu() ? kCpuDevice : tensor.get_device_index(),
+                     static_cast<int>(tensor.dim()),
+                     tensor.sizes().data(),
+                     tensor.strides().data()};
+  return argument;
+}
+
+inline std::string torch_name_of(DType dtype) { return c10::toString(static_cast<ScalarType>(dtype.code)); }
+
+inline Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype, int device) {
+  AtenTensorHandle handle = nullptr;
+  const bool on_cpu = device == kCpuDevice;
+  if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(), dtype.code,
+                               on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(),
+                               on_cpu ? 0 : device, &handle) != AOTI_TORCH_SUCCESS) {
+    fail({on_cpu ? "" : "CUDA ", "out of memory: PyTorch could not allocate a tensor of shape ",
+          list_sizes(sizes.data(), sizes.size())});
+  }
+  return Tensor(handle);
+}
+
+// A custom op does not tell autograd about a write by itself, and the stable ABI cannot reach the version
+// counter. Views share it, though, and clearing an empty view moves it without touching memory.
+inline void record_write(std::string_view name, const Tensor& tensor) {
+  try {
+    Tensor stacked = torch::stable::unsqueeze(tensor, 0);
+    Tensor nothing = torch::stable::narrow(stacked, 0, 0, 0);
+    torch::stable::zero_(nothing);
+  } catch (const std::runtime_error&) {
+    fail({name, " cannot be written: it requires a gradient, or is an inference tensor outside inference mode"});
+  }
+}
+
+inline int cpu_threads() { return static_cast<int>(torch::stable::get_num_threads()); }
+
+inline void warn_user(const char* message) { aoti_torch_warn(__func__, __FILE__, __LINE__, message); }
+
+#ifndef OPFORGE_CPU_ONLY
+using DeviceGuard = torch::stable::accelerator::DeviceGuard;
+
+inline void* current_stream(int device) {
+  void* stream = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device, &stream));
+  return stream;
+}
+#endif
+
+// An op's kernels stay registered for as long as this lives.
+class Kernels {
+ public:
+  explicit Kernels(const char* library)
+      : cpu_(Library::Kind::IMPL, library, "CPU", __FILE__, __LINE__),
+        cuda_(Library::Kind::IMPL, library, "CUDA", __FILE__, __LINE__) {}
+
+  template <auto kFunction>
+  void add(const char* op) {
+    cpu_.impl(op, TORCH_BOX(kFunction));
+    cuda_.impl(op, TORCH_BOX(kFunction));
+  }
+
+ private:
+  using Library = torch::stable::detail::StableLibrary;
+  Library cpu_;
+  Library cuda_;
+};
+
+}  // namespace opforge
