@@ -1,0 +1,362 @@
+#include "check/expression.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <numbers>
+
+#include "check/signature.h"
+#include "support/limits.h"
+
+namespace opforge::gen {
+namespace {
+
+using syntax::Expr;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr std::string_view kProductNames = "linear matmul mm bmm";
+constexpr std::string_view kConversionMethods = "float double half bfloat16 short int long bool";
+
+// The arguments of a call that has no row in the table; all are required, unless they have a default.
+std::vector<const Expr*> bind_all(const CallSite& call, std::initializer_list<Slot> slots) {
+  std::vector<const Expr*> bound = bind_arguments(call, slots);
+  for (size_t i = 0; i < bound.size(); ++i) {
+    if (std::data(slots)[i].implied && bound[i] != nullptr && bound[i]->is_name("None")) bound[i] = nullptr;
+  }
+  if (const std::optional<DescriptionError> misfit = find_misfit(call, slots, bound)) throw DescriptionError(*misfit);
+  return bound;
+}
+
+int64_t read_axis(const Expr& expr) {
+  const std::optional<Literal> axis = as_literal(expr);
+  if (!axis || !std::holds_alternative<int64_t>(*axis)) {
+    throw DescriptionError(expr.span, "this must be a whole number, written out");
+  }
+  return std::get<int64_t>(*axis);
+}
+
+// float("inf") and float("-inf")
+std::optional<double> as_infinity(const Expr& call) {
+  if (!call.children[0].is_name("float") || call.children.size() != 2 || call.children[1].kind != Expr::Kind::kString ||
+      !is_one_of(call.children[1].text, "inf -inf")) {
+    return std::nullopt;
+  }
+  return call.children[1].text == "inf" ? kInfinity : -kInfinity;
+}
+
+[[noreturn]] void refuse_function(const Expr& callee) {
+  const std::string& name = callee.text;
+  if (name.starts_with("conv") || is_one_of(name, "pad cat stack chunk split view reshape flatten permute movedim "
+                                                  "expand squeeze unsqueeze einsum grouped_mm")) {
+    throw DescriptionError(callee.focus, cat('\'', name, "' cannot be fused into an op"),
+                           "apply it before or after the call");
+  }
+  if (is_one_of(name, "sum mean amax amin max min softmax log_softmax rms_norm layer_norm norm var std cumsum")) {
+    throw DescriptionError(callee.focus, cat("the reduction '", name, "' cannot be fused into an op"),
+                           is_one_of(name, "max min") ? cat("the elementwise one is ", name, "imum")
+                                                      : "compute it before or after the call");
+  }
+  Strings known = split(cat(kProductNames, " transpose to"), ' ');
+  for (const Function& function : all_functions()) known.emplace_back(function.name);
+  throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),
+                         name == "clip" ? "did you mean 'clamp'?" : suggest(name, known));
+}
+
+}  // namespace
+
+ValueId ExpressionChecker::check(const Expr& expr) {
+  if (const std::optional<Literal> number = as_literal(expr)) return literal(*number, expr.span);
+  switch (expr.kind) {
+    case Expr::Kind::kName:
+      return check_name(expr);
+    case Expr::Kind::kAttribute:
+      return check_attribute(expr);
+    case Expr::Kind::kIndex:
+      return check_index(expr);
+    case Expr::Kind::kCall:
+      return check_call(expr);
+    case Expr::Kind::kUnary:
+      return expr.text == "+" ? check(expr.children[0]) : apply_operator(expr.text, {check(expr.children[0])}, expr.focus);
+    case Expr::Kind::kBinary:
+      return apply_operator(expr.text, {check(expr.children[0]), check(expr.children[1])}, expr.focus);
+    default:
+      throw DescriptionError(expr.span, "expected a tensor or a number");
+  }
+}
+
+ValueId ExpressionChecker::apply_operator(std::string_view symbol, std::vector<ValueId> operands, Span span) {
+  if (symbol == "@") return product(operands[0], operands[1], span);
+  const Function* function = find_operator(symbol, operands.size());
+  if (function == nullptr) throw DescriptionError(span, cat("a description has no '", symbol, '\''));
+  return apply(*function, std::move(operands), span);
+}
+
+void ExpressionChecker::assign(const std::string& local, ValueId value) {
+  locals_[local] = value;
+  if (body_.values[value].name.empty()) body_.values[value].name = local;
+}
+
+ValueId ExpressionChecker::check_name(const Expr& name) {
+  if (locals_.contains(name.text)) return locals_.at(name.text);
+  if (const std::optional<size_t> index = signature_.find(name.text)) {
+    const Parameter& parameter = signature_.parameters[*index];
+    if (parameter.kind == Parameter::Kind::kIntList || parameter.kind == Parameter::Kind::kDType) {
+      throw DescriptionError(name.span, cat('\'', name.text, "' is not a number"),
+                             parameter.has_dtype() ? cat("use it as x.to(", name.text, ')')
+                                                   : cat("pick an item: ", name.text, "[0]"));
+    }
+    return add({.kind = Value::Kind::kArgument,
+                .span = name.span,
+                .name = name.text,
+                .is_tensor = parameter.is_tensor(),
+                .rule = {.result = parameter.shape},
+                .parameter = *index});
+  }
+  if (is_declared(name.text)) return add({.kind = Value::Kind::kSize, .span = name.span, .name = name.text});
+
+  if (name.text == "None" || find_dtype(name.text) != nullptr || variables_.contains(name.text)) {
+    throw DescriptionError(name.span, "expected a tensor or a number");
+  }
+  Strings known;
+  for (const auto& local : locals_) known.push_back(local.first);
+  for (const Parameter& parameter : signature_.parameters) known.push_back(parameter.name);
+  for (const SizeSource& size : signature_.sizes) known.push_back(size.name);
+  throw DescriptionError(name.span, cat("unknown name '", name.text, '\''), suggest(name.text, known));
+}
+
+ValueId ExpressionChecker::check_attribute(const Expr& attribute) {
+  const std::string& name = attribute.text;
+  if (is_module(attribute.children[0])) {
+    if (!is_one_of(name, "pi e inf")) throw DescriptionError(attribute.span, "expected a tensor or a number");
+    return literal(name == "pi" ? std::numbers::pi : name == "e" ? std::numbers::e : kInfinity, attribute.span);
+  }
+  const ValueId owner = check_tensor(attribute.children[0]);
+  if (name == "T") return transpose(owner, attribute.focus);
+  if (name == "mT") return view(owner, swap_axes(shape_of(owner), -2, -1, attribute.focus), attribute.span);
+  throw DescriptionError(attribute.focus, cat("unknown attribute '", name, '\''),
+                         name == "shape" ? "use the size's name from the signature" : "the attributes are T and mT");
+}
+
+ValueId ExpressionChecker::check_index(const Expr& index) {
+  const Expr& owner = index.children[0];
+  const bool names_argument = owner.kind == Expr::Kind::kName && !locals_.contains(owner.text);
+  const std::optional<size_t> list = names_argument ? signature_.find(owner.text) : std::nullopt;
+  if (!list || signature_.parameters[*list].kind != Parameter::Kind::kIntList) {
+    const ValueId tensor = check_tensor(owner);
+    return view(tensor, index_with(shape_of(tensor), std::span(index.children).subspan(1), index.span), index.span);
+  }
+
+  const auto length = static_cast<int64_t>(signature_.parameters[*list].list_length);
+  const int64_t item = read_axis(index.children[1]);
+  if (index.children.size() != 2 || item < -length || item >= length) {
+    throw DescriptionError(index.span, cat(owner.text, " has items 0 to ", length - 1));
+  }
+  return add({.kind = Value::Kind::kArgument,
+              .span = index.span,
+              .name = owner.text,
+              .parameter = *list,
+              .list_item = static_cast<size_t>((item + length) % length)});
+}
+
+ValueId ExpressionChecker::check_call(const Expr& expr) {
+  const Expr& callee = expr.children[0];
+  if (callee.kind != Expr::Kind::kName && callee.kind != Expr::Kind::kAttribute) {
+    throw DescriptionError(callee.span, "this is not a function");
+  }
+  if (callee.kind == Expr::Kind::kName && is_declared(callee.text)) {
+    throw DescriptionError(callee.span, cat('\'', callee.text, "' is a value here, and hides any function of that name"),
+                           cat("rename it, or write torch.", callee.text));
+  }
+  if (const std::optional<double> infinity = as_infinity(expr)) return literal(*infinity, expr.span);
+
+  const bool is_method = callee.kind == Expr::Kind::kAttribute && !is_module(callee.children[0]);
+  const CallSite call = {&callee, is_method ? callee.children.data() : nullptr, std::span(expr.children).subspan(1)};
+  for (const auto attempt : {&ExpressionChecker::call_table_function, &ExpressionChecker::call_product,
+                             &ExpressionChecker::call_view, &ExpressionChecker::call_conversion}) {
+    if (const std::optional<ValueId> value = (this->*attempt)(call)) return *value;
+  }
+  refuse_function(callee);
+}
+
+ValueId ExpressionChecker::check_tensor(const Expr& expr) {
+  const ValueId id = check(expr);
+  if (!body_.values[id].is_tensor) throw DescriptionError(expr.span, "expected a tensor, but this is a number");
+  return id;
+}
+
+TypeName ExpressionChecker::check_target_type(const Expr& expr) const {
+  // x.dtype, or a dtype argument.
+  const bool of_tensor = expr.kind == Expr::Kind::kAttribute && expr.text == "dtype";
+  const Expr& name = of_tensor ? expr.children[0] : expr;
+  const bool names_argument = name.kind == Expr::Kind::kName && !locals_.contains(name.text);
+  if (const std::optional<size_t> index = names_argument ? signature_.find(name.text) : std::nullopt) {
+    const Parameter& parameter = signature_.parameters[*index];
+    if (of_tensor ? parameter.is_tensor() : parameter.kind == Parameter::Kind::kDType) return parameter.type;
+  }
+  if (of_tensor) throw DescriptionError(expr.span, "only a tensor argument has a .dtype", "name the dtype instead");
+  if (name.kind == Expr::Kind::kName && is_declared(name.text)) {
+    throw DescriptionError(expr.span, cat('\'', name.text, "' is a value here, not a dtype"));
+  }
+  TypeName type = check_type_name(expr, variables_);
+  check_is_fixed(type, signature_, expr.span);
+  return type;
+}
+
+std::optional<ValueId> ExpressionChecker::call_table_function(const CallSite& call) {
+  std::optional<DescriptionError> first_misfit;
+  for (const Function& function : all_functions()) {
+    if (function.name != call.callee->text) continue;
+    const std::vector<const Expr*> bound = bind_arguments(call, function.slots);
+    if (const std::optional<DescriptionError> misfit = find_misfit(call, function.slots, bound)) {
+      if (!first_misfit) first_misfit = misfit;
+      continue;
+    }
+    std::vector<ValueId> operands;
+    for (size_t i = 0; i < bound.size(); ++i) {
+      const Slot& slot = function.slots[i];
+      if (!slot.setting.empty()) continue;
+      operands.push_back(bound[i] != nullptr ? check(*bound[i]) : literal(slot.default_number.value(), call.callee->focus));
+    }
+    return apply(function, std::move(operands), call.callee->focus);
+  }
+  if (first_misfit) throw DescriptionError(*first_misfit);
+  return std::nullopt;
+}
+
+std::optional<ValueId> ExpressionChecker::call_product(const CallSite& call) {
+  const std::string& name = call.callee->text;
+  const Span span = call.callee->focus;
+  if (!is_one_of(name, kProductNames)) return std::nullopt;
+  if (name != "linear") {
+    const auto bound = bind_all(call, {{"input"}, {name == "matmul" ? "other" : "mat2"}});
+    return apply_operator("@", {check(*bound[0]), check(*bound[1])}, span);
+  }
+
+  const auto bound = bind_all(call, {{"input"}, {"weight"}, {.name = "bias", .implied = true}});
+  const ValueId input = check_tensor(*bound[0]);
+  const ValueId weight = check_tensor(*bound[1]);
+  const Shape& shape = shape_of(weight);
+  if (shape.has_leading || shape.sizes.empty() || shape.named_rank() > 2) {
+    throw DescriptionError(bound[1]->span, cat("linear's weight must be [N, K], not ", shape.text()),
+                           "for a batch of weights, write x @ w.mT");
+  }
+  const Shape& input_shape = shape_of(input);
+  if (!input_shape.sizes.empty() && input_shape.sizes.back() != shape.sizes.back()) {
+    throw DescriptionError(bound[1]->span,
+                           cat("linear's weight must end in ", input_shape.sizes.back().text(), ", as its input ",
+                               input_shape.text(), " does, but it is ", shape.text()),
+                           input_shape.sizes.back() == shape.sizes.front() ? "for a weight [K, N], write x @ w" : "");
+  }
+  const ValueId result = product(input, transpose(weight, span), span);
+  return bound[2] == nullptr ? result : apply_operator("+", {result, check(*bound[2])}, bound[2]->span);
+}
+
+std::optional<ValueId> ExpressionChecker::call_view(const CallSite& call) {
+  const std::string& name = call.callee->text;
+  const Span span = call.callee->focus;
+  if (name == "contiguous") return check_tensor(*bind_all(call, {{"input"}})[0]);
+  if (name == "t") return transpose(check_tensor(*bind_all(call, {{"input"}})[0]), span);
+  if (name != "transpose") return std::nullopt;
+  const auto bound = bind_all(call, {{"input"}, {"dim0"}, {"dim1"}});
+  const ValueId tensor = check_tensor(*bound[0]);
+  return view(tensor, swap_axes(shape_of(tensor), read_axis(*bound[1]), read_axis(*bound[2]), span), span);
+}
+
+std::optional<ValueId> ExpressionChecker::call_conversion(const CallSite& call) {
+  const std::string& name = call.callee->text;
+  if (call.receiver == nullptr || (name != "to" && !is_one_of(name, kConversionMethods))) return std::nullopt;
+  const auto bound = name == "to" ? bind_all(call, {{"input"}, {"dtype"}}) : bind_all(call, {{"input"}});
+  const ValueId tensor = check_tensor(*bound[0]);
+  return add({.kind = Value::Kind::kConversion,
+              .span = call.callee->focus,
+              .is_tensor = true,
+              .operands = {tensor},
+              .rule = broadcast(std::array{shape_of(tensor)}, call.callee->focus),
+              .target = name == "to" ? check_target_type(*bound[1]) : TypeName{.dtype = find_dtype(name)}});
+}
+
+ValueId ExpressionChecker::apply(const Function& function, std::vector<ValueId> operands, Span span) {
+  Value value = {.kind = Value::Kind::kFunction, .span = span, .function = &function};
+  const Value& last = body_.values[operands.back()];
+  const int64_t* whole = last.kind == Value::Kind::kLiteral ? std::get_if<int64_t>(&last.literal) : nullptr;
+  if (function.name == "pow" && whole != nullptr && *whole >= 0 && *whole <= kMaxWholeExponent) {
+    value.function = &whole_power();
+    value.literal = *whole;
+    operands.pop_back();
+  }
+
+  std::vector<Shape> shapes;
+  for (const ValueId operand : operands) {
+    shapes.push_back(shape_of(operand));
+    value.is_tensor = value.is_tensor || body_.values[operand].is_tensor;
+  }
+  if (function.rule == TypeRule::kSizes && (value.is_tensor || whole == nullptr || *whole <= 0)) {
+    throw DescriptionError(span, "in a body, // divides a size or an int by a positive whole number",
+                           "for tensors, write floor(a / b)");
+  }
+  value.rule = broadcast(shapes, span);
+  value.operands = std::move(operands);
+  return add(std::move(value));
+}
+
+ValueId ExpressionChecker::product(ValueId a, ValueId b, Span span) {
+  if (body_.product) {
+    throw DescriptionError(span, "an op can hold one matrix product, and this is a second",
+                           "split it into two ops; to use one product twice, give it a name");
+  }
+  for (const ValueId side : {a, b}) {
+    const Value& operand = body_.values[body_.beneath_views(side)];
+    if (!operand.is_tensor) throw DescriptionError(operand.span, "a matrix product needs tensors, but this is a number");
+    if (operand.kind != Value::Kind::kArgument) {
+      throw DescriptionError(operand.span, "arithmetic on an operand of a matrix product cannot be fused",
+                             "do it in an op of its own, or apply it to the product: alpha * (a @ b)");
+    }
+    if (signature_.parameters[operand.parameter].has_default) {
+      throw DescriptionError(operand.span, "an operand of a matrix product cannot be optional");
+    }
+  }
+  body_.product = add({.kind = Value::Kind::kProduct,
+                       .span = span,
+                       .is_tensor = true,
+                       .operands = {a, b},
+                       .rule = multiply(shape_of(a), shape_of(b), span)});
+  return *body_.product;
+}
+
+ValueId ExpressionChecker::transpose(ValueId matrix, Span span) {
+  const Shape& shape = shape_of(matrix);
+  if (shape.has_leading || shape.named_rank() > 2) {
+    throw DescriptionError(span, cat("this transposes a matrix, but the tensor is ", shape.text()),
+                           ".mT swaps the last two dimensions");
+  }
+  return shape.named_rank() < 2 ? matrix : view(matrix, swap_axes(shape, 0, 1, span), span);
+}
+
+ValueId ExpressionChecker::view(ValueId operand, ShapeRule rule, Span span) {
+  return add({.kind = Value::Kind::kView, .span = span, .is_tensor = true, .operands = {operand}, .rule = std::move(rule)});
+}
+
+ValueId ExpressionChecker::literal(Literal number, Span span) { return add({.span = span, .literal = number}); }
+
+ValueId ExpressionChecker::add(Value value) {
+  if (body_.values.size() == kMaxBodyValues) {
+    throw DescriptionError(value.span, cat("a body may have at most ", kMaxBodyValues, " values"), "split the op");
+  }
+  body_.values.push_back(std::move(value));
+  return body_.values.size() - 1;
+}
+
+bool ExpressionChecker::is_declared(const std::string& name) const {
+  return locals_.contains(name) || signature_.find(name) ||
+         std::ranges::count(signature_.sizes, name, &SizeSource::name) > 0;
+}
+
+// A size may be called F, as in a filter's depth; F.relu is still the module, since a size has no methods.
+bool ExpressionChecker::is_module(const Expr& expr) const {
+  if (expr.kind == Expr::Kind::kName) {
+    return is_one_of(expr.text, "torch F math nn") && !locals_.contains(expr.text) && !signature_.find(expr.text);
+  }
+  return expr.kind == Expr::Kind::kAttribute && is_one_of(expr.text, "nn functional special") && is_module(expr.children[0]);
+}
+
+}  // namespace opforge::gen

@@ -1,0 +1,53 @@
+// Turns a body's expressions into values with shapes. Dtypes come later, once for each variant.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "check/arguments.h"
+#include "check/model.h"
+
+namespace opforge::gen {
+
+class ExpressionChecker {
+ public:
+  ExpressionChecker(const Signature& signature, const DTypeVariables& variables, Body& body)
+      : signature_(signature), variables_(variables), body_(body) {}
+
+  ValueId check(const syntax::Expr& expr);
+  ValueId apply_operator(std::string_view symbol, std::vector<ValueId> operands, Span span);
+
+  void assign(const std::string& local, ValueId value);
+  const std::map<std::string, ValueId>& locals() const { return locals_; }
+
+ private:
+  ValueId check_name(const syntax::Expr& name);
+  ValueId check_attribute(const syntax::Expr& attribute);
+  ValueId check_index(const syntax::Expr& index);
+  ValueId check_call(const syntax::Expr& expr);
+  ValueId check_tensor(const syntax::Expr& expr);
+  TypeName check_target_type(const syntax::Expr& expr) const;
+
+  std::optional<ValueId> call_table_function(const CallSite& call);
+  std::optional<ValueId> call_product(const CallSite& call);
+  std::optional<ValueId> call_view(const CallSite& call);
+  std::optional<ValueId> call_conversion(const CallSite& call);
+
+  ValueId apply(const Function& function, std::vector<ValueId> operands, Span span);
+  ValueId product(ValueId a, ValueId b, Span span);
+  ValueId transpose(ValueId matrix, Span span);
+  ValueId view(ValueId operand, ShapeRule rule, Span span);
+  ValueId literal(Literal number, Span span);
+  ValueId add(Value value);
+
+  bool is_declared(const std::string& name) const;
+  bool is_module(const syntax::Expr& expr) const;
+  const Shape& shape_of(ValueId id) const { return body_.values[id].shape(); }
+
+  const Signature& signature_;
+  const DTypeVariables& variables_;
+  Body& body_;
+  std::map<std::string, ValueId> locals_;
+};
+
+}  // namespace opforge::gen

@@ -1,0 +1,45 @@
+// The one table of elementwise operators and functions.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace opforge::gen {
+
+enum class TypeRule {
+  kKeep,     // the operands' common type; bool counts as an integer
+  kFloat,    // their common type, but at least a float
+  kCompare,  // bool, from operands in their common type
+  kSelect,   // a bool, then two values in their common type
+  kLogic,    // bool from bools
+  kSizes,    // an integer from integers that are not tensors
+};
+
+struct Slot {
+  std::string_view name;
+  std::optional<double> default_number = std::nullopt;
+  // A setting is not an operand: it chooses the row. It must be spelled as `setting`, or left out if `implied`.
+  std::string_view setting = {};
+  bool implied = false;
+};
+
+struct Function {
+  std::string_view name;
+  std::string_view symbol;  // its operator in a description, if it has one
+  std::vector<Slot> slots;
+  TypeRule rule;
+  std::string_view code;  // a function of runtime/core/functions.h, or a C++ operator
+};
+
+// Rows may share a name; a call takes the first whose slots it fits.
+std::span<const Function> all_functions();
+
+const Function* find_operator(std::string_view symbol, size_t operand_count);
+
+// x ** 3: by multiplying, and so exact for integers. The value holds the exponent.
+const Function& whole_power();
+constexpr int kMaxWholeExponent = 64;
+
+}  // namespace opforge::gen

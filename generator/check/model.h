@@ -1,0 +1,164 @@
+// A checked description. Schema, signature, shape checks, fake kernel and epilogue all derive from this.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "check/dtypes.h"
+#include "check/functions.h"
+#include "check/shape.h"
+
+namespace opforge::gen {
+
+// A dtype, or a variable that stands for one.
+struct TypeName {
+  const DType* dtype = nullptr;
+  std::string variable;
+};
+
+using DTypeVariables = std::map<std::string, std::vector<const DType*>>;
+
+using Literal = std::variant<bool, int64_t, double>;
+
+inline double as_double(const Literal& literal) {
+  return std::visit([](auto value) { return static_cast<double>(value); }, literal);
+}
+
+struct Parameter {
+  enum class Kind { kTensor, kInt, kFloat, kBool, kScalar, kIntList, kDType };
+
+  std::string name;
+  Span span;
+  Kind kind = Kind::kTensor;
+  bool keyword_only = false;
+  TypeName type;  // of a tensor, or the variable that a dtype argument fixes
+  Shape shape;
+  size_t list_length = 0;
+
+  bool has_default = false;
+  std::vector<Literal> default_numbers;  // none for a tensor that is `= None`
+  const DType* default_dtype = nullptr;
+
+  bool is_tensor() const { return kind == Kind::kTensor; }
+  bool is_required_tensor() const { return is_tensor() && !has_default; }
+  bool has_dtype() const { return is_tensor() || kind == Kind::kDType; }
+};
+
+// Where a call finds a size's value: an axis of a required tensor is scale * name + offset.
+struct SizeSource {
+  std::string name;
+  size_t parameter = 0;
+  int axis = 0;
+  bool stands_alone = true;
+  int64_t scale = 1;
+  int64_t offset = 0;
+};
+
+enum class Precision { kDefault, kTf32, kFast };
+
+struct Signature {
+  std::vector<Parameter> parameters;
+  std::vector<SizeSource> sizes;
+  Precision precision = Precision::kDefault;
+  Span precision_span;
+  std::optional<TypeName> result_type;  // none for -> None
+  std::optional<Shape> result_shape;    // if it was written
+  Span result_span;
+
+  std::optional<size_t> find(std::string_view name) const {
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (parameters[i].name == name) return i;
+    }
+    return std::nullopt;
+  }
+};
+
+using ValueId = size_t;
+
+// One node of a body. Its operands come before it.
+struct Value {
+  enum class Kind { kLiteral, kArgument, kSize, kView, kProduct, kFunction, kConversion };
+
+  Kind kind = Kind::kLiteral;
+  Span span;
+  std::string name;  // of the size, or of the first local that held it
+  bool is_tensor = false;
+  std::vector<ValueId> operands;
+  ShapeRule rule;
+
+  Literal literal;                     // also the exponent of whole_power()
+  size_t parameter = 0;                // of an argument
+  size_t list_item = 0;                // of an int[n] argument
+  const Function* function = nullptr;  // of a function
+  TypeName target;                     // of a conversion
+
+  const Shape& shape() const { return rule.result; }
+};
+
+struct Body {
+  std::vector<Value> values;
+  ValueId result = 0;
+  std::optional<ValueId> product;
+  std::optional<size_t> written;  // the parameter that takes the result
+  ShapeRule placement;            // of the result value within the op's result
+
+  // What a view shows, through any number of them.
+  ValueId beneath_views(ValueId id) const {
+    while (values[id].kind == Value::Kind::kView) id = values[id].operands[0];
+    return id;
+  }
+};
+
+struct ValueType {
+  Number operands = Number::kBool;  // what a function computes in
+  Number result = Number::kBool;
+};
+
+// A definition with its dtype variables fixed.
+struct Variant {
+  std::map<std::string, const DType*> choices;
+  Number scalar = Number::kInteger;  // what Scalar arguments are
+  Precision precision = Precision::kDefault;
+  std::vector<ValueType> types;  // by ValueId
+
+  const DType& dtype_of(const TypeName& type) const {
+    return type.dtype != nullptr ? *type.dtype : *choices.at(type.variable);
+  }
+};
+
+struct Definition {
+  std::string quoted_signature;
+  Strings quoted_body;
+  std::string docstring;
+  Signature signature;
+  Body body;
+  std::vector<Variant> variants;
+
+  const TypeName& result_type() const {
+    return body.written ? signature.parameters[*body.written].type : signature.result_type.value();
+  }
+
+  const Parameter& product_operand(size_t side) const {
+    const ValueId operand = body.beneath_views(body.values[body.product.value()].operands[side]);
+    return signature.parameters[body.values[operand].parameter];
+  }
+};
+
+// Definitions that share a name, and so a schema.
+struct Op {
+  std::string name;
+  std::vector<Definition> definitions;
+
+  const std::vector<Parameter>& parameters() const { return definitions.front().signature.parameters; }
+  std::optional<size_t> written() const { return definitions.front().body.written; }
+};
+
+struct Library {
+  std::string name;
+  std::vector<Op> ops;
+};
+
+}  // namespace opforge::gen

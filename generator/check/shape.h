@@ -1,0 +1,41 @@
+// PyTorch's shape rules, on shapes whose sizes are names.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "check/size.h"
+
+namespace opforge::gen {
+
+struct Shape {
+  bool has_leading = false;    // it starts with ...
+  int least_leading_rank = 0;  // [...] * [1] has a dimension even where ... has none
+  std::vector<Size> sizes;     // of the named axes, which follow the leading ones
+
+  int named_rank() const { return static_cast<int>(sizes.size()); }
+  bool same_as(const Shape& other) const { return has_leading == other.has_leading && sizes == other.sizes; }
+  std::string text() const;
+};
+
+// For each named axis of an operand: the named axis of the result that it becomes, or one of these.
+using AxisMap = std::vector<int>;
+constexpr int kUnitAxis = -1;
+constexpr int kSummedAxis = -2;
+
+struct ShapeRule {
+  Shape result;
+  std::vector<AxisMap> operand_axes;
+  int row_axis = kUnitAxis;  // of a product
+  int column_axis = kUnitAxis;
+};
+
+// Each of these reports a mistake at `span`.
+Shape parse_shape(std::span<const syntax::Expr> items, Span span);
+ShapeRule broadcast(std::span<const Shape> shapes, Span span);
+ShapeRule multiply(const Shape& a, const Shape& b, Span span);
+ShapeRule swap_axes(const Shape& shape, int64_t first, int64_t second, Span span);
+ShapeRule index_with(const Shape& shape, std::span<const syntax::Expr> items, Span span);
+
+}  // namespace opforge::gen

@@ -1,0 +1,175 @@
+#include "emit/binding.h"
+
+#include "emit/layout.h"
+#include "emit/names.h"
+#include "emit/schema.h"
+
+namespace opforge::gen {
+namespace {
+
+using Kind = Parameter::Kind;
+
+std::string_view constant_of(const DType& dtype, Binding binding) {
+  return binding == Binding::kLibtorch ? dtype.libtorch_constant : dtype.stable_constant;
+}
+
+std::string spell_size(const syntax::Expr& size, bool is_operand) {
+  if (size.kind == syntax::Expr::Kind::kInteger) return size.text;
+  if (size.kind == syntax::Expr::Kind::kName) return is_operand ? cat("Size(", quote(size.text), ')') : quote(size.text);
+  const std::string text = cat(spell_size(size.children[0], true), ' ', size.text == "//" ? "/" : size.text, ' ',
+                               spell_size(size.children[1], true));
+  return is_operand ? cat('(', text, ')') : text;
+}
+
+std::string spell_shape(const Shape& shape) {
+  Strings items;
+  if (shape.has_leading) items.push_back(quote("..."));
+  for (const Size& size : shape.sizes) items.push_back(spell_size(size.tree(), false));
+  return cat('{', join(items, ", "), '}');
+}
+
+std::string describe_definition(const Definition& definition, const Fusion& fusion, Binding binding) {
+  const std::vector<Parameter>& parameters = definition.signature.parameters;
+  const auto name_of = [&](size_t parameter) { return quote(parameters[parameter].name); };
+  const auto spell_read = [&](const Read& read) { return cat(name_of(read.parameter), ", ", quote(read.axes)); };
+  Strings lines = {quote_signature(definition, "//", 6), "Definition()"};
+  const auto add = [&](std::string_view builder, const auto&... arguments) {
+    lines.push_back(fold(cat("    .", builder, '(', arguments..., ')'), 6, "        "));
+  };
+
+  for (const Parameter& parameter : parameters) {
+    if (parameter.is_tensor()) add("tensor", quote(parameter.name), ", ", spell_shape(parameter.shape));
+    if (parameter.kind == Kind::kInt) add("integer", quote(parameter.name));
+    if (parameter.kind == Kind::kDType) add("dtype", quote(parameter.name));
+  }
+  for (const SizeSource& size : definition.signature.sizes) {
+    if (size.stands_alone) continue;
+    add("solve", quote(size.name), ", ", name_of(size.parameter), ", /*axis=*/", size.axis, ", /*scale=*/", size.scale,
+        ", /*offset=*/", size.offset);
+  }
+  if (!fusion.operands.empty()) add("multiplies", spell_read(fusion.operands[0]), ", ", spell_read(fusion.operands[1]));
+  for (const Read& input : fusion.inputs) add("reads", spell_read(input));
+
+  const Shape& result = definition.body.placement.result;
+  if (definition.body.written) {
+    add("writes", name_of(*definition.body.written), ", ", quote(fusion.result_axes));
+  } else {
+    const bool padded = result.has_leading && result.least_leading_rank > 0;
+    add("returns", spell_shape(result), ", ", quote(fusion.result_axes),
+        padded ? cat(", /*least_leading=*/", result.least_leading_rank) : "");
+  }
+  if (fusion.layout_source) add("keeps_layout_of", name_of(*fusion.layout_source));
+
+  for (const Variant& variant : definition.variants) {
+    Strings dtypes;
+    for (const Parameter& parameter : parameters) {
+      if (parameter.has_dtype()) dtypes.emplace_back(constant_of(variant.dtype_of(parameter.type), binding));
+    }
+    add("variant", '{', join(dtypes, ", "), "}, ", constant_of(variant.dtype_of(definition.result_type()), binding));
+  }
+  return join(lines, "\n") + ",";
+}
+
+std::string_view parameter_type(const Parameter& parameter) {
+  switch (parameter.kind) {
+    case Kind::kTensor:
+      return parameter.has_default ? "const std::optional<Tensor>&" : "const Tensor&";
+    case Kind::kInt:
+      return "int64_t";
+    case Kind::kIntList:
+      return "std::vector<int64_t>";
+    case Kind::kBool:
+      return "bool";
+    case Kind::kDType:
+      return "ScalarType";
+    default:
+      return "double";
+  }
+}
+
+std::string fill_member(const Member& member, const Op& op, const Strings& names) {
+  if (member.kind == Member::Kind::kSize) return cat("_call.size(", quote(member.size), ')');
+  const Parameter& parameter = op.parameters()[member.parameter];
+  const std::string& name = names[member.parameter];
+  if (member.kind == Member::Kind::kPresence) return cat("to_argument(", name, ").present");
+  if (parameter.kind == Kind::kIntList) return cat(name, '[', member.list_item, ']');
+  if (parameter.kind != Kind::kScalar || member.type == "double") return name;
+  if (member.type == "float") return cat("static_cast<float>(", name, ')');
+  return cat("exact_integer<", member.type, ">(", quote(parameter.name), ", ", name, ')');
+}
+
+std::string emit_dispatch(const PlannedOp& planned, const Strings& names) {
+  const std::optional<size_t> written = planned.op->written();
+  const std::vector<EpilogueUse>& uses = planned.epilogues.uses;
+  Strings lines;
+  for (size_t variant = 0; variant < uses.size(); ++variant) {
+    Strings members;
+    for (const Member& member : uses[variant].members) members.push_back(fill_member(member, *planned.op, names));
+    const std::string call = cat("return _call.", written ? cat("write(", names[*written], ", ") : "compute(",
+                                 uses[variant].type, '{', join(members, ", "), "});");
+    if (uses.size() == 1) return fold(call, 4);
+    lines.push_back(variant + 1 < uses.size() ? cat("  case ", variant, ':') : "  default:");
+    lines.push_back(fold("    " + call, 4, "        "));
+  }
+  return cat("switch (_call.variant()) {\n", join(lines, "\n"), "\n}");
+}
+
+std::string emit_op(const Library& library, const PlannedOp& planned, Binding binding) {
+  const Op& op = *planned.op;
+  CppScope scope;
+  Strings names;
+  Strings declarations;
+  Strings arguments;
+  Strings checks;
+  for (const Parameter& parameter : op.parameters()) {
+    const std::string& name = names.emplace_back(scope.declare(parameter.name));
+    declarations.push_back(cat(parameter_type(parameter), ' ', name));
+    if (parameter.has_dtype() || parameter.kind == Kind::kInt) arguments.push_back(cat("to_argument(", name, ')'));
+    if (parameter.kind != Kind::kIntList) continue;
+    checks.push_back(cat("check_length(", quote(parameter.name), ", ", name, ", ", parameter.list_length, ");"));
+  }
+  Strings definitions;
+  for (size_t i = 0; i < op.definitions.size(); ++i) {
+    definitions.push_back(describe_definition(op.definitions[i], planned.fusions[i], binding));
+  }
+  return fill("binding_op.cpp",
+              {{"namespace", op_namespace(op)},
+               {"head", fold(cat(op.written() ? "void" : "Tensor", " run(", join(declarations, ", "), ") {"), 0)},
+               {"qualified_name", cat(library.name, "::", op.name)},
+               {"definitions", join(definitions, "\n")},
+               {"checks", join(checks, "\n")},
+               {"arguments", fold(cat("const Argument _arguments[] = {", join(arguments, ", "), "};"), 4)},
+               {"dispatch", emit_dispatch(planned, names)}});
+}
+
+}  // namespace
+
+std::string emit_binding(const Library& library, const std::vector<PlannedOp>& ops, Binding binding) {
+  Strings includes;
+  Strings functions;
+  Strings registrations;
+  Strings schemas;
+  for (const PlannedOp& planned : ops) {
+    includes.push_back("#include " + quote(epilogue_header(*planned.op)));
+    functions.push_back(emit_op(library, planned, binding));
+    registrations.push_back(cat("kernels->add<&", op_namespace(*planned.op), "::run>(", quote(planned.op->name), ");"));
+    schemas.push_back(cat("library.def(", quote(schema_of(*planned.op)), ");"));
+  }
+  Strings dtype_names;
+  for (const DType& dtype : all_dtypes()) {
+    dtype_names.push_back(cat("case ", constant_of(dtype, binding), ": return ", quote(dtype.name), ';'));
+  }
+  const bool stable = binding == Binding::kStable;
+  return fill("binding.cpp", {{"library", library.name},
+                              {"namespace", library_namespace(library)},
+                              {"adapter", stable ? "stable" : "libtorch"},
+                              {"library_macro", stable ? "STABLE_TORCH_LIBRARY" : "TORCH_LIBRARY"},
+                              {"undefine", could_be_macro(library.name) ? "#undef " + library.name : ""},
+                              {"includes", join(includes, "\n")},
+                              {"dtype_names", join(dtype_names, "\n")},
+                              {"ops", join(functions, "\n")},
+                              {"registrations", join(registrations, "\n")},
+                              {"schemas", join(schemas, "\n")}});
+}
+
+}  // namespace opforge::gen

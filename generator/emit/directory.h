@@ -1,0 +1,21 @@
+// Writes a project to disk without ever losing a file of the user's.
+#pragma once
+
+#include <filesystem>
+#include <stdexcept>
+
+#include "emit/project.h"
+
+namespace opforge::gen {
+
+// A file that cannot be read or written, or must not be.
+class FileError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// A file is replaced or removed only if it is still as an earlier run left it, which .opforge-files records.
+// If any is not, nothing at all is written. Files that would not change keep their times.
+void write_project(const std::filesystem::path& directory, const std::string& library, const Files& files);
+
+}  // namespace opforge::gen

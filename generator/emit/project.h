@@ -1,0 +1,15 @@
+// All the files of a generated project.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "emit/binding.h"
+
+namespace opforge::gen {
+
+using Files = std::map<std::string, std::string>;  // relative path to contents
+
+Files emit_project(const Library& library, Binding binding);
+
+}  // namespace opforge::gen

@@ -1,0 +1,161 @@
+#include "emit/python.h"
+
+#include <algorithm>
+
+#include "emit/layout.h"
+#include "emit/schema.h"
+
+namespace opforge::gen {
+namespace {
+
+using Kind = Parameter::Kind;
+
+std::string annotation(const Parameter& parameter) {
+  switch (parameter.kind) {
+    case Kind::kTensor:
+      return parameter.has_default ? "_Tensor | None" : "_Tensor";
+    case Kind::kInt:
+      return "int";
+    case Kind::kIntList:
+      return "int | _Sequence[int]";
+    case Kind::kBool:
+      return "bool";
+    case Kind::kDType:
+      return "_torch.dtype";
+    default:
+      return "float";
+  }
+}
+
+std::string torch_dtype(const DType& dtype) { return cat("_torch.", dtype.name); }
+
+std::string function_head(const std::string& name, const Op& op) {
+  Strings items;
+  bool starred = false;
+  for (const Parameter& parameter : op.parameters()) {
+    if (parameter.keyword_only && !starred) items.emplace_back("*");
+    starred = parameter.keyword_only;
+    items.push_back(cat(parameter.name, ": ", annotation(parameter)));
+    if (!parameter.has_default) continue;
+    items.back() += " = " + (parameter.default_dtype != nullptr ? torch_dtype(*parameter.default_dtype) : spell_default(parameter));
+  }
+  return fold(cat("def ", name, '(', join(items, ", "), ") -> ", op.written() ? "None" : "_Tensor", ':'), 0, "        ");
+}
+
+std::string tuple_of(const Strings& items) { return cat('(', join(items, ", "), items.size() == 1 ? ",)" : ")"); }
+
+std::string spell_shape(const Shape& shape) {
+  Strings items;
+  if (shape.has_leading) {
+    items.push_back(shape.least_leading_rank > 0 ? cat("*_padded(_leading, ", shape.least_leading_rank, ')') : "*_leading");
+  }
+  for (const Size& size : shape.sizes) items.push_back(size.text());
+  return tuple_of(items);
+}
+
+Strings bind_sizes(const Signature& signature) {
+  Strings lines;
+  const auto fixes_leading = [](const Parameter& p) { return p.is_required_tensor() && p.shape.has_leading; };
+  if (const auto source = std::ranges::find_if(signature.parameters, fixes_leading); source != signature.parameters.end()) {
+    const int named = source->shape.named_rank();
+    lines.push_back(cat("_leading = ", source->name, ".shape", named == 0 ? "" : cat("[:-", named, ']')));
+  }
+  for (const SizeSource& size : signature.sizes) {
+    const Parameter& source = signature.parameters[size.parameter];
+    const std::string dimension = cat(source.name, ".shape[", size.axis - source.shape.named_rank(), ']');
+    lines.push_back(cat(size.name, " = ",
+                        size.stands_alone ? dimension : cat('(', dimension, " - ", size.offset, ") // ", size.scale)));
+  }
+  return lines;
+}
+
+std::string emit_definition(const Definition& definition, const Fusion& fusion) {
+  const std::vector<Parameter>& parameters = definition.signature.parameters;
+  Strings typed;
+  Strings ranks = {"_dtype is not None"};
+  Strings shapes;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.has_dtype()) typed.push_back(parameter.name);
+    if (parameter.is_tensor()) shapes.push_back(cat("_has_shape(", parameter.name, ", ", spell_shape(parameter.shape), ')'));
+    if (!parameter.is_required_tensor()) continue;
+    ranks.push_back(cat(parameter.name, ".dim() ", parameter.shape.has_leading ? ">= " : "== ", parameter.shape.named_rank()));
+  }
+  Strings variants;
+  for (const Variant& variant : definition.variants) {
+    Strings dtypes;
+    for (const Parameter& parameter : parameters) {
+      if (parameter.has_dtype()) dtypes.push_back(torch_dtype(variant.dtype_of(parameter.type)));
+    }
+    variants.push_back(fold(cat(tuple_of(dtypes), ": ", torch_dtype(variant.dtype_of(definition.result_type())), ','), 8));
+  }
+
+  const std::string anchor = std::ranges::find_if(parameters, &Parameter::is_required_tensor)->name;
+  const std::string layout = fusion.layout_source ? ", layout_source=" + parameters[*fusion.layout_source].name : "";
+  const std::string result = cat(" _empty(", spell_shape(definition.body.placement.result), ", _dtype, ", anchor, ".device", layout, ')');
+  const auto condition = [](const Strings& parts, size_t indent) {
+    const std::string line = cat("if ", join(parts, " and "), ':');
+    return fold(line, indent) == line ? line : fold(cat("if (", join(parts, " and "), "):"), indent, "        ");
+  };
+  return fill("fake_definition.py", {{"signature", quote_signature(definition, "#", 4)},
+                                     {"typed", tuple_of(typed)},
+                                     {"variants", join(variants, "\n")},
+                                     {"ranks_fit", condition(ranks, 4)},
+                                     {"sizes", join(bind_sizes(definition.signature), "\n")},
+                                     {"shapes_fit", condition(shapes, 8)},
+                                     {"return", fold(cat("return", definition.body.written ? "" : result), 12)}});
+}
+
+std::string emit_fake(const Library& library, const PlannedOp& planned) {
+  const Op& op = *planned.op;
+  Strings tensors;
+  for (const Parameter& parameter : op.parameters()) {
+    if (parameter.is_tensor()) tensors.push_back(cat(quote(parameter.name), ": ", parameter.name));
+  }
+  Strings definitions;
+  Strings signatures;
+  for (size_t i = 0; i < op.definitions.size(); ++i) {
+    definitions.push_back(emit_definition(op.definitions[i], planned.fusions[i]));
+    signatures.push_back(quote(op.definitions[i].quoted_signature) + ",");
+  }
+  return fill("fake_op.py", {{"head", function_head("_fake_" + op.name, op)},
+                             {"qualified_name", cat(library.name, "::", op.name)},
+                             {"tensors", fold(cat("_tensors = {", join(tensors, ", "), '}'), 4)},
+                             {"definitions", join(definitions, "\n")},
+                             {"signatures", join(signatures, "\n")}});
+}
+
+// Each line is a literal of its own, so nothing in the user's text can end it.
+std::string emit_docstring(const Op& op) {
+  Strings literals;
+  for (const Definition& definition : op.definitions) {
+    literals.push_back(quote(definition.quoted_signature + "\n"));
+    if (!definition.docstring.empty()) literals.push_back(quote(cat("    ", definition.docstring, '\n')));
+  }
+  return cat("    (\n        ", join(literals, "\n        "), "\n    )");
+}
+
+}  // namespace
+
+std::string emit_registrations(const Library& library, const std::vector<PlannedOp>& ops) {
+  Strings fakes;
+  Strings entries;
+  for (const PlannedOp& planned : ops) {
+    fakes.push_back(emit_fake(library, planned));
+    entries.push_back(cat(quote(planned.op->name), ": _fake_", planned.op->name, ','));
+  }
+  return fill("registrations.py", {{"library", library.name}, {"fakes", join(fakes, "\n\n")}, {"entries", join(entries, "\n")}});
+}
+
+std::string emit_package_init(const Library& library) {
+  Strings exports;
+  for (const Op& op : library.ops) exports.push_back(cat(op.name, " = _torch.ops.", library.name, '.', op.name));
+  return fill("package_init.py", {{"library", library.name}, {"exports", join(exports, "\n")}});
+}
+
+std::string emit_stubs(const Library& library) {
+  Strings stubs;
+  for (const Op& op : library.ops) stubs.push_back(cat(function_head(op.name, op), '\n', emit_docstring(op)));
+  return fill("stubs.pyi", {{"library", library.name}, {"stubs", join(stubs, "\n\n")}});
+}
+
+}  // namespace opforge::gen

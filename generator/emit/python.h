@@ -1,0 +1,15 @@
+// The Python side of a library: fake kernels, and type stubs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "emit/binding.h"
+
+namespace opforge::gen {
+
+std::string emit_registrations(const Library& library, const std::vector<PlannedOp>& ops);
+std::string emit_package_init(const Library& library);
+std::string emit_stubs(const Library& library);
+
+}  // namespace opforge::gen

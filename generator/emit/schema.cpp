@@ -1,0 +1,58 @@
+#include "emit/schema.h"
+
+#include "emit/layout.h"
+
+namespace opforge::gen {
+namespace {
+
+std::string schema_type(const Parameter& parameter, bool written) {
+  switch (parameter.kind) {
+    case Parameter::Kind::kTensor:
+      return written ? "Tensor(a!)" : parameter.has_default ? "Tensor?" : "Tensor";
+    case Parameter::Kind::kInt:
+      return "SymInt";
+    case Parameter::Kind::kIntList:
+      return cat("int[", parameter.list_length, ']');  // unlike SymInt[n], this takes one int for all n
+    case Parameter::Kind::kBool:
+      return "bool";
+    case Parameter::Kind::kDType:
+      return "ScalarType";
+    default:
+      return "float";  // the stable ABI has no Scalar
+  }
+}
+
+std::string spell_literal(const Literal& literal) {
+  if (const bool* truth = std::get_if<bool>(&literal)) return *truth ? "True" : "False";
+  return std::holds_alternative<double>(literal) ? spell_float(as_double(literal)) : cat(std::get<int64_t>(literal));
+}
+
+}  // namespace
+
+std::string schema_of(const Op& op) {
+  Strings items;
+  bool starred = false;
+  for (const Parameter& parameter : op.parameters()) {
+    if (parameter.keyword_only && !starred) items.emplace_back("*");
+    starred = parameter.keyword_only;
+    const bool written = op.written() && &parameter == &op.parameters()[*op.written()];
+    items.push_back(cat(schema_type(parameter, written), ' ', parameter.name));
+    if (!parameter.has_default) continue;
+    const DType* dtype = parameter.default_dtype;
+    items.back() += "=" + (dtype != nullptr ? cat(dtype->scalar_type_code) : spell_default(parameter));
+  }
+  return cat(op.name, '(', join(items, ", "), ") -> ", op.written() ? "()" : "Tensor");
+}
+
+std::string spell_default(const Parameter& parameter) {
+  if (parameter.is_tensor()) return "None";
+  Strings numbers;
+  for (const Literal& literal : parameter.default_numbers) numbers.push_back(spell_literal(literal));
+  return parameter.kind == Parameter::Kind::kIntList ? cat('[', join(numbers, ", "), ']') : numbers.at(0);
+}
+
+std::string quote_signature(const Definition& definition, std::string_view marker, size_t indent) {
+  return fold(cat(marker, ' ', definition.quoted_signature), indent, cat(marker, "         "));
+}
+
+}  // namespace opforge::gen

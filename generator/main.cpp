@@ -1,0 +1,60 @@
+// opforge-gen, which the Python package runs. The description comes on standard input, so that files and inline
+// text take one path; LABEL is what errors call it.
+
+#include <iostream>
+
+#include "emit/directory.h"
+#include "emit/reports.h"
+#include "pipeline.h"
+#include "support/limits.h"
+
+namespace opforge::gen {
+namespace {
+
+constexpr std::string_view kUsage =
+    "usage: opforge-gen check    LIBRARY LABEL libtorch|stable      < description\n"
+    "       opforge-gen bundle   LIBRARY LABEL libtorch|stable      < description\n"
+    "       opforge-gen generate LIBRARY LABEL libtorch|stable DIR  < description\n";
+
+enum ExitCode { kSuccess = 0, kBadDescription = 1, kBadUsage = 2, kBadFile = 3, kOurBug = 4 };
+
+ExitCode run(const Strings& words) {
+  const bool generates = !words.empty() && words[0] == "generate";
+  if (words.size() != (generates ? 5 : 4) || !is_one_of(words[0], "check bundle generate") ||
+      !is_one_of(words[3], "libtorch stable")) {
+    std::cerr << kUsage;
+    return kBadUsage;
+  }
+
+  std::string text(kMaxFileBytes + 1, '\0');
+  std::cin.read(text.data(), static_cast<std::streamsize>(text.size()));
+  text.resize(std::cin.gcount());
+  const Source source(words[2], text);
+  try {
+    const auto [library, files] = compile(words[1], source, words[3] == "stable" ? Binding::kStable : Binding::kLibtorch);
+    if (generates) {
+      write_project(words[4], library.name, files);
+    } else {
+      std::cout << (words[0] == "check" ? summarize(library) : bundle(library, files));
+    }
+    return kSuccess;
+  } catch (const DescriptionError& error) {
+    std::cerr << source.render(error) << '\n';
+    return kBadDescription;
+  } catch (const FileError& error) {
+    std::cerr << error.what() << '\n';
+    return kBadFile;
+  }
+}
+
+}  // namespace
+}  // namespace opforge::gen
+
+int main(int argc, char** argv) {
+  try {
+    return opforge::gen::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << "internal error in opforge, please report it: " << error.what() << '\n';
+    return opforge::gen::kOurBug;
+  }
+}

@@ -1,0 +1,39 @@
+// Fuses a body into one kernel: pushes every view down to the arguments, which leaves a product (or none)
+// and a scalar program to run for each element of the result.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "check/model.h"
+
+namespace opforge::gen {
+
+// One way in which an argument lies over the result.
+struct Read {
+  size_t parameter = 0;
+  std::string axes;  // as runtime/core/definition.h spells them
+  bool by_row = true;
+  bool by_column = true;
+};
+
+// A value at one element of the result. Operands are earlier steps.
+struct Step {
+  ValueId value = 0;
+  std::vector<size_t> operands;
+  std::optional<size_t> input;  // of a tensor argument
+};
+
+struct Fusion {
+  std::string result_axes;
+  std::vector<Read> operands;  // of the product: none or two
+  std::vector<Read> inputs;
+  std::vector<Step> steps;
+  size_t result_step = 0;
+  std::optional<size_t> layout_source;  // the argument whose channels-last layout the result keeps
+};
+
+Fusion fuse(const Definition& definition);
+
+}  // namespace opforge::gen
