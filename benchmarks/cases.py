@@ -1,0 +1,94 @@
+"""What is timed: an op of ops/, its inputs, and the PyTorch code that it competes with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, bfloat16, float8_e4m3fn, float32, int8
+from torch.nn import functional
+
+from opforge._reference.inputs import random_tensor
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    peer_name: str
+    library: str
+    op: str
+    make: Callable[..., dict[str, Tensor]]  # from a workload's sizes, by the op's argument names
+    peer: Callable[..., Any]
+    groups: tuple[str, ...] = ("large", "medium", "decode", "ragged")
+    compiled: bool = field(default=False, kw_only=True)
+    tf32: bool = field(default=False, kw_only=True)
+
+
+def _random(dtype: torch.dtype, *shape: int) -> Tensor:
+    return random_tensor(shape, dtype, "cuda")
+
+
+def _operands(dtype: torch.dtype, *batch: int) -> Callable[..., dict[str, Tensor]]:
+    return lambda m, n, k: {"a": _random(dtype, *batch, m, k), "b": _random(dtype, *batch, n, k).mT}
+
+
+def _row_major(m: int, n: int, k: int) -> dict[str, Tensor]:
+    return {"a": _random(bfloat16, m, k), "b": _random(bfloat16, k, n)}
+
+
+def _scaled(dtype: torch.dtype) -> Callable[..., dict[str, Tensor]]:
+    return lambda m, n, k: {
+        "x": _random(dtype, m, k),
+        "w": _random(dtype, n, k),
+        "x_scale": _random(float32, m, 1),
+        "w_scale": _random(float32, n),
+        "bias": _random(bfloat16, n),
+    }
+
+
+def _layer(m: int, n: int, k: int) -> dict[str, Tensor]:
+    shapes = {"x": (m, k), "w": (n, k), "bias": (n,), "residual": (m, n)}
+    return {name: _random(bfloat16, *shape) for name, shape in shapes.items()}
+
+
+def _w8a8(x: Tensor, w: Tensor, x_scale: Tensor, w_scale: Tensor, bias: Tensor) -> Tensor:
+    return (torch._int_mm(x, w.T) * x_scale * w_scale + bias).to(bfloat16)
+
+
+def _fp8(x: Tensor, w: Tensor, x_scale: Tensor, w_scale: Tensor, bias: Tensor) -> Tensor:
+    return torch._scaled_mm(x, w.T, x_scale, w_scale[None], bias, out_dtype=bfloat16)
+
+
+def _linear_gelu(x: Tensor, w: Tensor, bias: Tensor, residual: Tensor) -> Tensor:
+    return functional.gelu(functional.linear(x, w, bias)) + residual
+
+
+_LARGE = ("large",)
+PRODUCTS = (
+    Case("bf16", "torch.mm", "mylib", "gemm", _operands(bfloat16), lambda a, b: a @ b),
+    Case("bf16-row-major", "torch.mm", "mylib", "gemm", _row_major, lambda a, b: a @ b, _LARGE),
+    Case("int8", "torch._int_mm", "mylib", "gemm", _operands(int8), lambda a, b: torch._int_mm(a, b)),
+    Case("w8a8", "torch.compile", "quantised", "linear_w8a8", _scaled(int8), _w8a8, ("large", "medium"), compiled=True),
+    Case("fp8", "torch._scaled_mm", "quantised", "linear_fp8", _scaled(float8_e4m3fn), _fp8),
+    Case("gelu-residual", "torch.compile", "dense", "linear_gelu", _layer, _linear_gelu, _LARGE, compiled=True),
+    Case("tf32", "torch.bmm", "dense", "bmm_tf32", _operands(float32, 1), lambda a, b: a @ b, _LARGE, tf32=True),
+    Case("float32", "torch.bmm", "dense", "bmm", _operands(float32, 1), lambda a, b: a @ b, _LARGE),
+)
+
+
+@dataclass(frozen=True)
+class Map:
+    """An elementwise op of ops/pointwise.op. Its peer is a copy that moves as many bytes."""
+
+    name: str
+    op: str
+    make: Callable[[int, int], dict[str, Tensor]]
+
+
+MAPS = (
+    Map("gelu-bf16", "gelu", lambda m, n: {"x": _random(bfloat16, m, n)}),
+    Map("gelu-float32", "gelu", lambda m, n: {"x": _random(float32, m, n)}),
+    Map("bias-gelu-bf16", "bias_gelu", lambda m, n: {"x": _random(bfloat16, m, n), "bias": _random(bfloat16, n)}),
+    Map("silu-mul-bf16", "silu_mul", lambda m, n: {"gate": _random(bfloat16, m, n), "up": _random(bfloat16, m, n)}),
+    Map("quantise-bf16", "quantise", lambda m, n: {"x": _random(bfloat16, m, n), "scale": _random(float32, m, 1)}),
+)

@@ -1,0 +1,81 @@
+"""Registers built libraries with PyTorch, and swaps them when a description changes."""
+
+import ctypes
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import _generator
+from ._cache import built_library
+from ._errors import BuildError
+from ._toolchain import find_toolchain
+
+
+@dataclass
+class _Namespace:
+    """A schema lasts as long as the process, because callers hold on to operators; the kernels under it change."""
+
+    definitions: torch.library.Library
+    schemas: dict[str, str] = field(default_factory=dict)
+    path: Path | None = None
+    kernels: ctypes.CDLL | None = None
+    registrations: torch.library.Library | None = None
+
+
+_namespaces: dict[str, _Namespace] = {}
+_lock = threading.RLock()
+
+
+def default_binding() -> _generator.Binding:
+    release = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    return "stable" if release >= (2, 10) else "libtorch"
+
+
+def load_description(description: _generator.Description, binding: _generator.Binding | None = None) -> Any:
+    bundle = _generator.bundle(description, binding or default_binding())
+    with _lock:
+        _check_names_are_free(bundle)
+        path = built_library(bundle, find_toolchain())
+        if bundle.library not in _namespaces:
+            _namespaces[bundle.library] = _Namespace(torch.library.Library(bundle.library, "FRAGMENT"))  # type: ignore[no-untyped-call]
+        if _namespaces[bundle.library].path != path:
+            _swap_in(_namespaces[bundle.library], bundle, path)
+    return getattr(torch.ops, bundle.library)
+
+
+def _check_names_are_free(bundle: _generator.Bundle) -> None:
+    ours = _namespaces[bundle.library].schemas if bundle.library in _namespaces else {}
+    for op in bundle.ops:
+        qualified = f"{bundle.library}::{op.name}"
+        if ours.get(op.name, op.schema) != op.schema:
+            raise BuildError(
+                f"{qualified} is already loaded as {ours[op.name]}, and PyTorch cannot change that to {op.schema}; "
+                "restart Python, or rename the op"
+            )
+        if op.name not in ours and hasattr(getattr(torch.ops, bundle.library), op.name):
+            raise BuildError(f"{qualified} is already defined by another library; rename the description or the op")
+
+
+def _swap_in(namespace: _Namespace, bundle: _generator.Bundle, path: Path) -> None:
+    try:
+        kernels = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise BuildError(f"cannot load the build of {bundle.library}: {error}; delete it to build again") from None
+
+    for op in bundle.ops:
+        if op.name not in namespace.schemas:
+            namespace.definitions.define(op.schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+            namespace.schemas[op.name] = op.schema
+    if namespace.kernels is not None and namespace.registrations is not None:
+        namespace.kernels.opforge_attach(ctypes.c_bool(False))
+        namespace.registrations._destroy()  # type: ignore[no-untyped-call]
+        torch._subclasses.FakeTensorMode.cache_clear()  # it remembers the old body's result shapes
+
+    source = f"{bundle.library}/_registrations.py"
+    module: dict[str, Any] = {"__name__": f"opforge.{bundle.library}"}
+    exec(compile(bundle.files[source], f"<{source}>", "exec"), module)
+    kernels.opforge_attach(ctypes.c_bool(True))
+    namespace.path, namespace.kernels, namespace.registrations = path, kernels, module["register"]()

@@ -1,0 +1,136 @@
+"""Compiles a body into a Python function in which every operation is a call into a library given at run time.
+
+One body then serves both the oracle and the eager baseline. Nothing else of the description is ever executed.
+"""
+
+import ast
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.FloorDiv: "floor_divide",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.BitAnd: "logical_and",
+    ast.BitOr: "logical_or",
+    ast.Invert: "logical_not",
+    ast.USub: "neg",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+}
+_PRODUCTS = {"matmul", "mm", "bmm", "linear"}
+_VIEWS = {"t", "transpose", "contiguous"}
+_CONVERSIONS = {"float", "double", "half", "bfloat16", "short", "int", "long", "bool"}
+
+
+@dataclass(frozen=True)
+class Body:
+    function: Callable[..., Any]  # returns the result's value, even where the description writes it
+    written: str | None
+    product_operand: str | None  # the argument on the left of the product
+
+
+def compile_body(node: ast.FunctionDef, arguments: list[str], other_names: list[str]) -> Body:
+    translator = _Translator(arguments, other_names)
+    lines = [f"def _body(_call, *, {', '.join(arguments + other_names)}):"]
+    lines += [f"    {line}" for statement in node.body if (line := translator.statement(statement))]
+    scope: dict[str, Any] = {"_torch": torch, "_math": math}
+    exec("\n".join(lines), scope)
+    return Body(scope["_body"], translator.written, translator.product_operand)
+
+
+class _Translator:
+    def __init__(self, arguments: list[str], other_names: list[str]) -> None:
+        self.origins = {name: name for name in arguments}  # each variable, and the argument that it shows
+        self.other_names = other_names
+        self.written: str | None = None
+        self.product_operand: str | None = None
+
+    def statement(self, node: ast.stmt) -> str | None:
+        if isinstance(node, ast.Return) and node.value is not None and self.written is None:
+            return f"return {self.expression(node.value)}"
+        if isinstance(node, ast.Assign):
+            target, value = node.targets[0], node.value
+        elif isinstance(node, ast.AugAssign):
+            target, value = node.target, ast.BinOp(node.target, node.op, node.value)
+        else:
+            return None  # a docstring, an import, or the return after a write
+
+        text = self.expression(value)
+        if isinstance(target, ast.Subscript):
+            self.written = ast.unparse(target.value)
+            return f"return {text}"
+        self.origins[ast.unparse(target)] = self._origin(value)
+        return f"{ast.unparse(target)} = {text}"
+
+    def expression(self, node: ast.expr) -> str:
+        match node:
+            case ast.Name(name):
+                return name if name in self.origins or name in self.other_names else f"_torch.{name}"
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return self._call(_OPERATORS[type(op)], [left, right], [])
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self.expression(operand)
+            case ast.UnaryOp(ast.USub(), ast.Constant(value)) if not isinstance(value, bool):
+                return ast.unparse(node)
+            case ast.UnaryOp(op, operand):
+                return self._call(_OPERATORS[type(op)], [operand], [])
+            case ast.Attribute(owner, name):
+                return self._attribute(owner, name)
+            case ast.Subscript(owner, index):
+                indexing = ast.unparse(ast.Subscript(ast.Name("_x"), index))
+                return f"_call('view', {self.expression(owner)}, lambda _x: {indexing})"
+            case ast.Call():
+                return self._function(node)
+        return ast.unparse(node)
+
+    def _attribute(self, owner: ast.expr, name: str) -> str:
+        if self._is_module(owner):
+            return f"_math.{name}" if name in ("pi", "e", "inf") else f"_torch.{name}"
+        if name == "dtype":
+            return f"_call('dtype', {ast.unparse(owner)!r})"
+        return f"_call('view', {self.expression(owner)}, lambda _x: _x.{'t()' if name == 'T' else name})"
+
+    def _function(self, node: ast.Call) -> str:
+        arguments = list(node.args)
+        name = node.func.attr if isinstance(node.func, ast.Attribute) else ast.unparse(node.func)
+        if isinstance(node.func, ast.Attribute) and not self._is_module(node.func.value):
+            if name in _CONVERSIONS:
+                return f"_call('to', {self.expression(node.func.value)}, _torch.{name})"
+            arguments.insert(1 if name == "where" else 0, node.func.value)
+        elif name == "float":
+            return "_math.inf" if ast.literal_eval(arguments[0]) == "inf" else "-_math.inf"
+        return self._call(name, arguments, [keyword for keyword in node.keywords if keyword.arg != "inplace"])
+
+    def _call(self, name: str, arguments: list[ast.expr], keywords: list[ast.keyword]) -> str:
+        if name in _PRODUCTS:
+            self.product_operand = self._origin(arguments[0] if arguments else keywords[0].value)
+        texts = [self.expression(argument) for argument in arguments]
+        texts += [f"{keyword.arg}={self.expression(keyword.value)}" for keyword in keywords]
+        return f"_call({name!r}, {', '.join(texts)})"
+
+    def _origin(self, node: ast.expr) -> str:
+        """The argument beneath a view."""
+        match node:
+            case ast.Call(ast.Attribute(owner, name)) if name in _VIEWS and not self._is_module(owner):
+                return self._origin(owner)
+            case ast.Call(args=[first, *_]) | ast.Attribute(first) | ast.Subscript(first) | ast.UnaryOp(operand=first):
+                return self._origin(first)
+        return self.origins.get(node.id, "") if isinstance(node, ast.Name) else ""
+
+    def _is_module(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Attribute):
+            return node.attr in ("nn", "functional", "special") and self._is_module(node.value)
+        return isinstance(node, ast.Name) and node.id in ("torch", "F", "math", "nn") and node.id not in self.origins

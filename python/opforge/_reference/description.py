@@ -1,0 +1,182 @@
+"""Reads a description's definitions, and matches calls to them."""
+
+import ast
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._errors import DescriptionError
+from .body import compile_body
+
+Choices = Mapping[str, torch.dtype]
+_SIZE_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
+
+
+def evaluate_size(size: ast.expr, sizes: Mapping[str, int]) -> int:
+    if isinstance(size, ast.BinOp):
+        return int(_SIZE_OPERATORS[type(size.op)](evaluate_size(size.left, sizes), evaluate_size(size.right, sizes)))
+    return sizes[size.id] if isinstance(size, ast.Name) else int(ast.literal_eval(size))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str  # "tensor", "dtype", "list", or the scalar's type as it is written
+    dtype_name: str
+    has_leading: bool
+    sizes: tuple[ast.expr, ...]  # a list's one size is its length
+    required: bool
+    default: Any
+
+    def shape(self, leading: tuple[int, ...], sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return (leading if self.has_leading else ()) + tuple(evaluate_size(size, sizes) for size in self.sizes)
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    parameters: tuple[Parameter, ...]
+    variables: Mapping[str, tuple[torch.dtype, ...]]  # those that it uses
+    size_names: tuple[str, ...]  # other than int arguments
+    precision: str | None
+    result_name: str
+    written: str | None
+    product_operand: str | None
+    body: Callable[..., Any]  # takes a library of functions, then arguments, sizes and dtype variables by name
+
+    def variants(self) -> Iterator[Choices]:
+        for dtypes in itertools.product(*self.variables.values()):
+            yield dict(zip(self.variables, dtypes, strict=True))
+
+    def tensors(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.kind == "tensor"]
+
+
+@dataclass(frozen=True)
+class Call:
+    definition: Definition
+    arguments: dict[str, Any]  # an absent tensor is None
+    choices: Choices
+    sizes: dict[str, int]
+
+    @property
+    def result_dtype(self) -> torch.dtype:
+        return dtype_of(self.definition.result_name, self.choices)
+
+
+def dtype_of(name: str, choices: Choices) -> torch.dtype:
+    return choices[name] if name in choices else getattr(torch, name)
+
+
+def dtype_text(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def read_definitions(text: bytes, label: str) -> list[Definition]:
+    try:
+        module = ast.parse(text.decode("utf-8-sig", errors="replace"), label)
+    except SyntaxError as error:
+        raise DescriptionError(f"{label}:{error.lineno}:{error.offset}: error: {error.msg}") from None
+    variables: dict[str, tuple[torch.dtype, ...]] = {}
+    for statement in module.body:
+        if isinstance(statement, ast.Assign):
+            variables[_last_name(statement.targets[0])] = tuple(dict.fromkeys(_union(statement.value, variables)))
+    return [_read_definition(node, variables) for node in module.body if isinstance(node, ast.FunctionDef)]
+
+
+def match(definitions: list[Definition], name: str, *positional: Any, **named: Any) -> Call:
+    """The first definition of that name which the arguments fit."""
+    for definition in (each for each in definitions if each.name == name):
+        arguments = {p.name: None if p.kind == "tensor" else p.default for p in definition.parameters}
+        arguments |= dict(zip(arguments, positional, strict=False)) | named
+        for choices in definition.variants():
+            typed = ((p, arguments[p.name]) for p in definition.parameters if p.dtype_name)
+            if all(v is None or getattr(v, "dtype", v) == dtype_of(p.dtype_name, choices) for p, v in typed):
+                sizes = _find_sizes(definition, arguments)
+                if sizes is not None:
+                    return Call(definition, arguments, choices, sizes)
+    raise ValueError(f"the arguments fit no definition of {name}")
+
+
+def _find_sizes(definition: Definition, arguments: Mapping[str, Any]) -> dict[str, int] | None:
+    given = [(p, tuple(arguments[p.name].shape)) for p in definition.tensors() if arguments[p.name] is not None]
+    sizes = {p.name: arguments[p.name] for p in definition.parameters if p.kind == "int"}
+    dimensions = [pair for p, shape in given if p.required for pair in zip(p.sizes[::-1], shape[::-1], strict=False)]
+    for size, actual in sorted(dimensions, key=lambda pair: not isinstance(pair[0], ast.Name)):
+        unknown = _names_in(size) - sizes.keys()
+        if len(unknown) == 1 and not any(isinstance(node, ast.FloorDiv) for node in ast.walk(size)):
+            name = unknown.pop()
+            at_zero, at_one = (evaluate_size(size, sizes | {name: value}) for value in (0, 1))
+            sizes[name] = (actual - at_zero) // (at_one - at_zero or 1)
+    if not sizes.keys() >= set(definition.size_names):
+        return None
+    leading = next((shape[: len(shape) - len(p.sizes)] for p, shape in given if p.has_leading), ())
+    return sizes if all(p.shape(leading, sizes) == shape for p, shape in given) else None
+
+
+def _names_in(node: ast.expr) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def _last_name(node: ast.expr) -> str:
+    return ast.unparse(node).rpartition(".")[2]
+
+
+def _union(node: ast.expr, variables: Mapping[str, tuple[torch.dtype, ...]]) -> tuple[torch.dtype, ...]:
+    if isinstance(node, ast.BinOp):
+        return _union(node.left, variables) + _union(node.right, variables)
+    return variables.get(_last_name(node)) or (getattr(torch, _last_name(node)),)
+
+
+def _read_parameter(argument: ast.arg, default: ast.expr | None, variables: Mapping[str, object]) -> Parameter:
+    annotation = argument.annotation
+    assert annotation is not None
+    items: list[ast.expr] = []
+    if isinstance(annotation, ast.Subscript):
+        items = annotation.slice.elts if isinstance(annotation.slice, ast.Tuple) else [annotation.slice]
+        kind = "list" if ast.unparse(annotation.value) == "int" else "tensor"
+        dtype_name = _last_name(annotation.value) if kind == "tensor" else ""
+    else:
+        written = _last_name(annotation)
+        kind, dtype_name = ("dtype", written) if written in variables else (written, "")
+
+    value = None
+    if default is not None:
+        value = getattr(torch, _last_name(default)) if kind == "dtype" else ast.literal_eval(default)
+    has_leading = bool(items) and ast.unparse(items[0]) == "..."
+    return Parameter(argument.arg, kind, dtype_name, has_leading, tuple(items[has_leading:]), default is None, value)
+
+
+def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.dtype, ...]]) -> Definition:
+    signature = node.args
+    defaults = [None] * (len(signature.args) - len(signature.defaults)) + [*signature.defaults, *signature.kw_defaults]
+    parameters = tuple(
+        _read_parameter(argument, default, variables)
+        for argument, default in zip(signature.args + signature.kwonlyargs, defaults, strict=True)
+    )
+    names = [parameter.name for parameter in parameters]
+    size_names = sorted({name for p in parameters for size in p.sizes for name in _names_in(size)} - set(names))
+    used = {p.dtype_name: variables[p.dtype_name] for p in parameters if p.dtype_name in variables}
+    options = [keyword.value for call in node.decorator_list if isinstance(call, ast.Call) for keyword in call.keywords]
+    body = compile_body(node, names, [*size_names, *used])
+
+    assert node.returns is not None
+    result_name = _last_name(node.returns.value if isinstance(node.returns, ast.Subscript) else node.returns)
+    if body.written is not None:
+        result_name = parameters[names.index(body.written)].dtype_name
+    precision = ast.literal_eval(options[0]) if options else None
+    return Definition(
+        node.name,
+        parameters,
+        used,
+        tuple(size_names),
+        precision,
+        result_name,
+        body.written,
+        body.product_operand,
+        body.function,
+    )

@@ -1,0 +1,99 @@
+"""A description's body as one would write it in plain PyTorch, in the arguments' own dtypes: the baseline to time."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from .description import Call, dtype_of
+
+_PYTHON_OPERATORS = {
+    **{name: getattr(operator, name) for name in ("sub", "neg", "lt", "le", "gt", "ge", "eq", "ne")},
+    "div": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+}
+
+
+def eager_function(call: Call) -> Callable[..., torch.Tensor]:
+    """Takes the call's tensors by name; its scalars are fixed."""
+    definition = call.definition
+    fixed = {**call.sizes, **call.choices, **call.arguments}
+    fixed |= {p.name: p.default or 0 for p in definition.tensors() if call.arguments[p.name] is None}
+    dtypes = {p.name: dtype_of(p.dtype_name, call.choices) for p in definition.tensors()}
+    result_dtype = call.result_dtype
+
+    def library(name: str, /, *positional: Any, **named: Any) -> Any:
+        return dtypes[positional[0]] if name == "dtype" else _function(name)(*positional, **named)
+
+    def run(**tensors: torch.Tensor) -> torch.Tensor:
+        result = _to(definition.body(library, **{**fixed, **tensors}), result_dtype)
+        return result if definition.written is None else tensors[definition.written].copy_(result)
+
+    return run
+
+
+def _function(name: str) -> Any:
+    return _OWN.get(name) or _PYTHON_OPERATORS.get(name) or getattr(functional, name, None) or _of_torch(name)
+
+
+def _of_torch(name: str) -> Callable[..., Any]:
+    def call(*positional: Any, **named: Any) -> Any:
+        on_numbers = not named and not any(isinstance(value, torch.Tensor) for value in positional)
+        return getattr(math if on_numbers and hasattr(math, name) else torch, name)(*positional, **named)
+
+    return call
+
+
+def _is_number(value: Any, number: int) -> bool:
+    return not isinstance(value, torch.Tensor) and value == number
+
+
+# Nobody would launch a kernel to multiply by 1 or add 0.
+def _add(input: Any, other: Any) -> Any:
+    return other if _is_number(input, 0) else input if _is_number(other, 0) else input + other
+
+
+def _mul(input: Any, other: Any) -> Any:
+    return other if _is_number(input, 1) else input if _is_number(other, 1) else input * other
+
+
+def _to(input: Any, dtype: torch.dtype) -> torch.Tensor:
+    value = torch.as_tensor(input)
+    if value.is_floating_point() and not dtype.is_floating_point and dtype != torch.bool:
+        value = value.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return value.to(dtype)
+
+
+def _matmul(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    if input.dtype.itemsize > 1:
+        return input @ other
+    rows = input.reshape(-1, input.shape[-1])
+    if input.is_floating_point():
+        one = torch.ones((), device=input.device)
+        product = torch._scaled_mm(rows, other, one, one, out_dtype=torch.bfloat16)
+    else:
+        product = torch._int_mm(rows, other)
+    return product.reshape(*input.shape[:-1], -1)
+
+
+def _linear(input: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
+    if isinstance(bias, torch.Tensor) and bias.dtype == input.dtype and input.dtype.itemsize > 1:
+        return functional.linear(input, weight, bias)
+    return _add(_matmul(input, weight.t()), 0 if bias is None else bias)
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    "add": _add,
+    "mul": _mul,
+    "to": _to,
+    "matmul": _matmul,
+    "mm": _matmul,
+    "linear": _linear,
+    "contiguous": lambda input: input,
+    "view": lambda input, view: view(input) if isinstance(input, torch.Tensor | list | tuple) else input,
+}

@@ -1,0 +1,29 @@
+"""Random tensors, laid out in the ways that break kernels."""
+
+import torch
+
+LAYOUTS = ("contiguous", "transposed", "offset", "padded", "strided")
+
+
+def random_tensor(shape: tuple[int, ...], dtype: torch.dtype, device: str | torch.device) -> torch.Tensor:
+    if dtype.is_floating_point:
+        return torch.randn(shape, dtype=torch.float64 if dtype == torch.float64 else None, device=device).to(dtype)
+    if dtype == torch.bool:
+        return torch.rand(shape, device=device) < 0.5
+    limits = torch.iinfo(dtype)
+    return torch.randint(max(limits.min, -(2**15)), min(limits.max + 1, 2**15), shape, dtype=dtype, device=device)
+
+
+def with_layout(tensor: torch.Tensor, layout: str) -> torch.Tensor:
+    """The same values, inside a buffer whose other elements are random."""
+    if layout == "transposed" and tensor.dim() >= 2:
+        return tensor.mT.contiguous().mT
+    if layout == "offset":
+        view = random_tensor((tensor.numel() + 1,), tensor.dtype, tensor.device)[1:].view(tensor.shape)
+    elif layout in ("padded", "strided") and tensor.dim() >= 1:
+        *rows, length = tensor.shape
+        buffer = random_tensor((*rows, (2 * length + 16) // 16 * 16), tensor.dtype, tensor.device)
+        view = buffer[..., :length] if layout == "padded" else buffer[..., : 2 * length : 2]
+    else:
+        return tensor
+    return view.copy_(tensor)

@@ -1,0 +1,148 @@
+"""Says, element by element, whether an op's result is one that its description allows."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .description import Call, dtype_of, dtype_text, evaluate_size
+from .functions import FUNCTIONS, apply, whole_power
+from .intervals import Interval, Number
+
+_MAX_WHOLE_EXPONENT = 64
+
+
+def expected(call: Call) -> Interval:
+    """The result's range, in the result's dtype. Compute it before an op that writes runs."""
+    evaluator = _Evaluator(call)
+    values = {parameter.name: evaluator.argument(parameter.name) for parameter in call.definition.parameters}
+    sizes = {name: evaluator.lift(call.sizes[name]) for name in call.definition.size_names}
+    result = evaluator.lift(call.definition.body(evaluator, **values, **sizes, **call.choices))
+    if call.definition.written is not None:
+        shape = call.arguments[call.definition.written].shape
+        result = result.viewed(lambda x: x.reshape(x.shape[max(x.dim() - len(shape), 0) :]).expand(shape))
+    return result.converted(call.result_dtype)
+
+
+def find_fault(actual: torch.Tensor, wanted: Interval, dtype: torch.dtype) -> str | None:
+    if actual.dtype != dtype or actual.shape != wanted.low.shape:
+        got, want = f"{dtype_text(actual.dtype)}{list(actual.shape)}", f"{dtype_text(dtype)}{list(wanted.low.shape)}"
+        return f"the result is {got}, not {want}"
+    wrong = wanted.excludes(actual)
+    if not wrong.any():
+        return None
+    index = tuple(wrong.nonzero()[0].tolist())
+    low, high = wanted.low[index].item(), wanted.high[index].item()
+    return (
+        f"{int(wrong.sum())} of {wrong.numel()} elements are wrong; {list(index)} is {actual[index].item()}, "
+        f"not {low if low == high else f'within [{low}, {high}]'}"
+    )
+
+
+def summation_error(dtype: torch.dtype, terms: int, precision: str | None) -> float:
+    """The most that a product may be off, as a share of the sum of its terms' magnitudes."""
+    # Rounded additions drift as the root of their number; tensor cores truncate, which drifts linearly.
+    error = (8 + 2 * math.sqrt(terms) + terms / 4) * (2.0**-52 if dtype == torch.float64 else 2.0**-24)
+    if dtype == torch.float32 and precision == "tf32":
+        return error + 2.0**-10  # both operands keep 11 bits
+    if dtype.itemsize == 1:
+        return error + (terms if precision == "fast" else min(terms, 128)) * 2.0**-14  # fp8 sums keep 14 bits
+    return error
+
+
+class _Evaluator:
+    """The library of functions that a compiled body calls."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.parameters = {parameter.name: parameter for parameter in call.definition.parameters}
+        self.device = next(call.arguments[p.name].device for p in call.definition.tensors() if p.required)
+
+    def __call__(self, name: str, /, *positional: Any, **named: Any) -> Any:
+        special = getattr(self, f"_{name}", None)
+        return special(*positional, **named) if special else self.elementwise(name, *positional, **named)
+
+    def lift(self, value: Any) -> Interval:
+        if isinstance(value, Interval):
+            return value
+        dtype = torch.float64 if isinstance(value, float) else None
+        return Interval.exactly(torch.tensor(value, dtype=dtype, device=self.device), is_tensor=False)
+
+    def argument(self, name: str) -> Any:
+        parameter, value = self.parameters[name], self.call.arguments[name]
+        if parameter.kind == "tensor":
+            return Interval.exactly(value) if value is not None else self.absent(name)
+        if parameter.kind == "dtype":
+            return value
+        if parameter.kind == "list":
+            return self.lift([value] * evaluate_size(parameter.sizes[0], {}) if isinstance(value, int) else value)
+        if parameter.kind != "Scalar":
+            return self.lift(float(value) if parameter.kind == "float" else value)
+
+        operand = self.call.definition.product_operand
+        deciding = [operand] if operand else [tensor.name for tensor in self.call.definition.tensors()]
+        number = max(Number.of(self._dtype(tensor)) for tensor in deciding)
+        return self.lift(float(value) if number >= Number.FLOAT32 else int(value)).promoted(number)
+
+    def absent(self, name: str) -> Interval:
+        parameter = self.parameters[name]
+        number = Number.of(self._dtype(name))
+        given = (p for p in self.call.definition.tensors() if p.required and p.has_leading)
+        leading = next((tuple(self.call.arguments[p.name].shape)[: -len(p.sizes) or None] for p in given), ())
+        filled = torch.tensor(parameter.default or 0, dtype=number.held_as, device=self.device)
+        return replace(Interval.exactly(filled.expand(parameter.shape(leading, self.call.sizes))).promoted(number), number=number)
+
+    def elementwise(self, name: str, /, *positional: Any, **named: Any) -> Interval:
+        function = FUNCTIONS[name]
+        given = {**function.operands, **dict(zip(function.operands, positional, strict=False)), **named}
+        return apply(function, [self.lift(value) for value in given.values()])
+
+    def _dtype(self, name: str) -> torch.dtype:
+        return dtype_of(self.parameters[name].dtype_name, self.call.choices)
+
+    def _view(self, input: Interval, view: Any) -> Interval:
+        return input.viewed(view)
+
+    def _t(self, input: Interval) -> Interval:
+        return input.viewed(torch.t)
+
+    def _transpose(self, input: Interval, dim0: int, dim1: int) -> Interval:
+        return input.viewed(lambda x: x.transpose(dim0, dim1))
+
+    def _contiguous(self, input: Interval) -> Interval:
+        return input
+
+    def _to(self, input: Interval, dtype: torch.dtype) -> Interval:
+        return input.converted(dtype)
+
+    def _gelu(self, input: Any, approximate: str = "none") -> Interval:
+        return self.elementwise("gelu_tanh" if approximate == "tanh" else "gelu", input)
+
+    def _clamp(self, input: Any, min: Any = None, max: Any = None) -> Interval:
+        bounded = self.lift(input)
+        if min is not None:
+            bounded = self.elementwise("maximum", bounded, min)
+        return bounded if max is None else self.elementwise("minimum", bounded, max)
+
+    def _pow(self, input: Any, exponent: Any) -> Interval:
+        if type(exponent) is int and 0 <= exponent <= _MAX_WHOLE_EXPONENT:
+            return apply(whole_power(exponent), [self.lift(input)])
+        return self.elementwise("pow", input, exponent)
+
+    def _linear(self, input: Interval, weight: Interval, bias: Any = None) -> Interval:
+        product = self._matmul(input, self._t(weight))
+        return product if bias is None else self.elementwise("add", product, bias)
+
+    def _mm(self, input: Interval, mat2: Interval) -> Interval:
+        return self._matmul(input, mat2)
+
+    _bmm = _mm
+
+    def _matmul(self, input: Interval, other: Interval) -> Interval:
+        a, b = input.low.double(), other.low.double()  # sums of 8-bit products are exact in float64
+        if input.number == Number.INTEGER:
+            return Interval.exactly(((a @ b).long() + 2**31) % 2**32 - 2**31)
+        definition = self.call.definition
+        share = summation_error(self._dtype(str(definition.product_operand)), a.shape[-1], definition.precision)
+        return replace(Interval.exactly(a @ b), number=input.number).widened(share * (a.abs() @ b.abs()))

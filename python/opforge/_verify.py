@@ -1,0 +1,123 @@
+"""opforge verify: every op against the oracle, on awkward shapes and layouts."""
+
+import math
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ._generator import Description
+from ._loader import load_description
+from ._reference import oracle
+from ._reference.description import Choices, Definition, Parameter, dtype_of, dtype_text, match, read_definitions
+from ._reference.inputs import LAYOUTS, random_tensor, with_layout
+
+_CASES = 24
+_ODD_SIZES = (1, 2, 3, 7, 17, 33, 65, 107, 129, 257)
+_ROUND_SIZES = (16, 48, 128, 272, 528)
+_LEADING = ((), (5,), (3, 1, 2), (2, 67), (144,))
+_MOST_WORK = 2**26  # the product of all sizes
+_MOST_ELEMENTS = 2**20
+
+
+def verify(description: Description) -> bool:
+    library = load_description(description)
+    definitions = read_definitions(description.text, description.label)
+    passed = True
+    for definition in definitions:
+        for choices in definition.variants():
+            for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
+                fault = check_variant(library, definitions, definition, choices, device)
+                print(f"{'FAILED' if fault else 'ok':6}  {describe_variant(definition, choices)} on {device}", flush=True)
+                if fault:
+                    print(f"        {fault}")
+                    passed = False
+    return passed
+
+
+def describe_variant(definition: Definition, choices: Choices) -> str:
+    dtypes = (dtype_text(dtype_of(p.dtype_name, choices)) for p in definition.parameters if p.dtype_name)
+    return f"{definition.name}({', '.join(dtypes)})"
+
+
+def check_variant(
+    library: Any, definitions: list[Definition], definition: Definition, choices: Choices, device: str
+) -> str | None:
+    """The first fault, with the call that shows it."""
+    checked = 0
+    for arguments in awkward_calls(definition, choices, device):
+        fault = check_call(library, definitions, definition.name, **arguments)
+        if fault:
+            return f"{fault}; called with {', '.join(f'{k}={_describe(v)}' for k, v in arguments.items())}"
+        checked += 1
+    return None if checked else "found no sizes that give every argument a shape"
+
+
+def check_call(library: Any, definitions: list[Definition], name: str, /, *positional: Any, **named: Any) -> str | None:
+    call = match(definitions, name, *positional, **named)
+    wanted = oracle.expected(call)
+    # Freed memory is filled, so that an element that is never written does not pass by luck.
+    torch.full((wanted.low.numel() * call.result_dtype.itemsize,), 0xFF, dtype=torch.uint8, device=wanted.low.device)
+    result = getattr(library, name)(*positional, **named)
+    written = call.definition.written
+    return oracle.find_fault(result if written is None else call.arguments[written], wanted, call.result_dtype)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"{dtype_text(value.dtype)}{list(value.shape)} with strides {list(value.stride())}"
+    return repr(value)
+
+
+def awkward_calls(definition: Definition, choices: Choices, device: str) -> Iterator[dict[str, Any]]:
+    rng = random.Random(0)
+    torch.manual_seed(0)
+    for case in range(_CASES):
+        pool = _ROUND_SIZES if case % 2 else _ODD_SIZES
+        sizes = {name: rng.choice(pool) for name in definition.size_names}
+        if case >= _CASES - len(sizes) and case >= _CASES // 2:
+            sizes[definition.size_names[_CASES - 1 - case]] = 0
+        sizes |= {p.name: rng.choice((1, 2, 3)) for p in definition.parameters if p.kind == "int"}
+        shapes = _fitting_shapes(definition, rng.choice(_LEADING), sizes)
+        if shapes is None:
+            continue
+
+        arguments = {}
+        for parameter in definition.parameters:
+            if not parameter.required and parameter.kind not in ("int", "dtype") and case % 3 == 2:
+                continue
+            if parameter.kind == "tensor":
+                values = random_tensor(shapes[parameter.name], dtype_of(parameter.dtype_name, choices), device)
+                arguments[parameter.name] = with_layout(values, rng.choice(LAYOUTS) if case >= 4 else "contiguous")
+            else:
+                arguments[parameter.name] = _scalar(parameter, choices, sizes, rng)
+        yield arguments
+
+
+def _fitting_shapes(
+    definition: Definition, leading: tuple[int, ...], sizes: dict[str, int]
+) -> dict[str, tuple[int, ...]] | None:
+    """Shrinks `sizes` until the oracle can afford them."""
+    try:
+        while True:
+            shapes = {p.name: p.shape(leading, sizes) for p in definition.tensors()}
+            work = math.prod(leading) * math.prod(max(sizes[name], 1) for name in definition.size_names)
+            affordable = work <= (_MOST_WORK if definition.product_operand else _MOST_ELEMENTS)
+            affordable &= all(math.prod(shape) <= _MOST_ELEMENTS for shape in shapes.values())
+            largest = max(definition.size_names, key=lambda name: sizes[name], default=None)
+            if affordable or largest is None or sizes[largest] <= 1:
+                return shapes if all(size >= 0 for shape in shapes.values() for size in shape) else None
+            sizes[largest] //= 2
+    except ZeroDivisionError:
+        return None
+
+
+def _scalar(parameter: Parameter, choices: Choices, sizes: dict[str, int], rng: random.Random) -> Any:
+    if parameter.kind == "list":
+        return [rng.randint(1, 3) for _ in range(parameter.shape((), {})[0])]
+    if parameter.kind == "dtype":
+        return choices[parameter.dtype_name]
+    if parameter.kind == "int":
+        return sizes[parameter.name]
+    return rng.choice({"bool": (False, True), "float": (0.1, 1.75, -0.6), "Scalar": (2, -3, 5)}[parameter.kind])
