@@ -1,0 +1,79 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import BINDINGS, DESCRIPTIONS, Bench
+
+from opforge import _cache, _generator, _toolchain
+
+CPU = pytest.param("cpu")
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+FAMILIES = [pytest.param(family, marks=pytest.mark.gpu) for family in ("sm90", "sm80", "simt")]
+LEAST_CAPABILITY = {"sm90": 9, "sm80": 8}
+
+
+def pytest_sessionstart(session):
+    """A parallel run builds every library first; otherwise its workers would all wait for the same one."""
+    if hasattr(session.config, "workerinput"):
+        torch.set_num_threads(2)
+    elif session.config.getoption("numprocesses", None):
+        toolchain = _toolchain.find_toolchain()
+        bundles = [_generator.bundle(each, binding) for binding in BINDINGS[::-1] for each in DESCRIPTIONS.values()]
+        with ThreadPoolExecutor(max(2, os.cpu_count() // 3)) as pool:
+            list(pool.map(lambda bundle: _cache.built_library(bundle, toolchain), bundles))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def nvcc():
+    path = _toolchain.find_nvcc()
+    if not os.path.exists(path) or torch.version.cuda is None:
+        pytest.skip("needs nvcc and a CUDA build of PyTorch")
+    return path
+
+
+@pytest.fixture(scope="module", params=BINDINGS)
+def binding(request):
+    return request.param
+
+
+@pytest.fixture(params=[CPU, GPU])
+def on(request, binding):
+    """On the CPU, and on the GPU with the kernels that it would choose."""
+    return Bench(binding, "cpu" if request.param == "cpu" else "cuda")
+
+
+@pytest.fixture(params=[GPU])
+def on_gpu(binding):
+    return Bench(binding, "cuda")
+
+
+@pytest.fixture(params=FAMILIES)
+def family(request, monkeypatch):
+    return _force(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[CPU, GPU, *FAMILIES])
+def on_each(request, binding, monkeypatch):
+    """As `on`, and with each kernel family forced."""
+    if request.param not in ("cpu", "gpu"):
+        _force(request.param, monkeypatch)
+    return Bench(binding, "cpu" if request.param == "cpu" else "cuda")
+
+
+def _force(family, monkeypatch):
+    major = torch.cuda.get_device_capability()[0]
+    if major < LEAST_CAPABILITY.get(family, 0) or (family == "sm90" and major != 9):
+        pytest.skip(f"this GPU cannot run the {family} kernels")
+    monkeypatch.setenv("OPFORGE_KERNELS", family)
+    return family

@@ -1,0 +1,139 @@
+"""What only a GPU can show: every kernel instance, huge tensors, fp8 accuracy and memory safety."""
+
+import itertools
+import re
+import shutil
+
+import pytest
+import torch
+from support import ROOT, Bench, run_python
+from torch import bfloat16, float8_e4m3fn, float32, int8, int32, uint8
+
+from opforge._reference.inputs import with_layout
+
+pytestmark = pytest.mark.gpu
+
+# Between them these take every tile, with clusters, odd tile counts, several waves, and split K.
+SHAPES = [(4224, 4104, 520), (2900, 2817, 264), (520, 3848, 2056), (1000, 1000, 1000), (1, 4096, 4104), (40, 520, 9000)]
+TILES = {"sm90": {"128, 256", "128, 128", "64, 128"}, "sm80": {"128, 128", "64, 128"}, "simt": {"32, 128"}}
+
+
+@pytest.fixture
+def gpu():
+    return Bench("stable", "cuda")
+
+
+def kernels_run_by(function):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
+        function()
+        torch.cuda.synchronize()
+    return [event.name for event in profile.events() if "opforge::" in event.name]
+
+
+def test_forcing_a_family_runs_all_of_its_tiles_and_no_other(gpu, family):
+    operands = [(gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, n, k).T) for m, n, k in SHAPES]
+    names = " ".join(kernels_run_by(lambda: [gpu.mylib.gemm(a, b) for a, b in operands]))
+    assert set(re.findall(r"opforge::(\w+)::Layout<(\d+, \d+)>", names)) == {(family, tile) for tile in TILES[family]}
+    assert "reduce_splits" in names
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_large_products_are_exact(gpu, family, shape):
+    m, n, k = shape
+    cases = [
+        (int8, lambda a, b, c: gpu.mylib.gemm(a, b, c.int()), int32),
+        (bfloat16, lambda a, b, c: gpu.mylib.gemm(a, b, c.bfloat16()), bfloat16),
+        (float8_e4m3fn, lambda a, b, c: gpu.products.wide(a, b) + c, float32),
+        (float32, lambda a, b, c: gpu.dense.bmm_tf32(a[None], b[None])[0] + c, float32),
+        (float32, lambda a, b, c: gpu.dense.bmm(a[None], b[None])[0] + c, float32),
+    ]
+    for dtype, op, result_dtype in cases:
+        a, b, c = gpu.whole(dtype, m, k), gpu.whole(dtype, k, n), gpu.whole(float32, m, n)
+        expected = (a.double() @ b.double() + c).to(result_dtype)
+        for a_layout, b_layout in itertools.product(["contiguous", "transposed"], repeat=2):
+            assert torch.equal(op(with_layout(a, a_layout), with_layout(b, b_layout), c), expected), (dtype, a_layout, b_layout)
+
+
+@pytest.mark.parametrize("shape", [(2100, 2064, 272), (300, 3856, 1040)], ids=str)
+def test_large_products_with_vectors_and_narrow_results(gpu, family, shape):
+    m, n, k = shape
+    x, w, scale = gpu.random(int8, m, k), gpu.random(int8, n, k), gpu.random(float32, n) / 4096
+    gpu.check("quantised.linear_w8a8", x, w, gpu.random(float32, m, 1), scale, gpu.random(bfloat16, n))
+    gpu.check("quantised.linear_requantise", x.view(uint8), w, scale, gpu.random(int32, n))
+    gpu.check("products.wide", x.view(uint8), w.view(uint8).T)
+    x, w = gpu.random(bfloat16, 2, m // 2, k), gpu.random(bfloat16, n, k) / 16
+    gpu.check("dense.linear_gelu", x, w, gpu.random(bfloat16, n), gpu.random(bfloat16, 2, m // 2, n))
+
+
+def test_the_same_inputs_give_the_same_bits(gpu, family):
+    for m, n, k in SHAPES:
+        a, b = gpu.random(bfloat16, m, k), gpu.random(bfloat16, k, n)
+        first = gpu.products.wide(a, b)
+        assert all(torch.equal(gpu.products.wide(a, b), first) for _ in range(5))
+
+
+def test_a_chain_of_calls_sees_each_earlier_result(gpu, family):
+    """Each kernel is launched while the one before it still runs."""
+    x = start = gpu.random(bfloat16, 1024, 1024)
+    shift = torch.eye(1024, dtype=bfloat16, device="cuda").roll(1, 1)
+    for _ in range(100):
+        x = gpu.mylib.gemm(x, shift)
+    assert torch.equal(x, start.roll(100, 1))
+
+
+def test_fp8_is_as_accurate_as_scaled_mm(gpu, family):
+    if torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("torch._scaled_mm needs fp8 hardware")
+    one = torch.ones((), device="cuda")
+    for size in (256, 2048):
+        a, b = (torch.rand(size, 16384, device="cuda").to(float8_e4m3fn) for _ in range(2))
+        exact = a.double() @ b.T.double()
+        theirs = torch._scaled_mm(a, b.T, one, one, out_dtype=float32, use_fast_accum=False)
+        ours_error, their_error = ((each - exact).abs().max() for each in (gpu.products.wide(a, b.T), theirs))
+        # The two may add the same float32 partial sums in another order, which moves the last bits.
+        assert ours_error <= their_error + 8 * torch.finfo(float32).eps * exact.max()
+
+
+@pytest.fixture
+def room():
+    if torch.cuda.mem_get_info()[0] < 12e9:
+        pytest.skip("needs 12 GB of GPU memory")
+    yield
+    torch.cuda.empty_cache()
+
+
+def sampled_rows(count):
+    edges = torch.arange(200, device="cuda")
+    return torch.cat([edges, torch.randint(count, (200,), device="cuda"), count - 1 - edges])
+
+
+@pytest.mark.parametrize("shape", [(2**21 + 77, 32, 1040), (2**21 + 77, 32, 1031), (66000, 32784, 16)], ids=str)
+def test_products_of_more_than_2_to_the_31_elements(gpu, family, room, shape):
+    m, n, k = shape
+    x, w, scale = gpu.random(uint8, m, k), gpu.random(int8, n, k), torch.full((n,), 2**-11, device="cuda")
+    rows = sampled_rows(m)
+    expected = (x[rows].double() @ w.T.double()).float().mul(scale).round().clamp(0, 255)
+    assert torch.equal(gpu.quantised.linear_requantise(x, w, scale)[rows].float(), expected)
+
+
+def test_a_product_with_more_than_2_to_the_31_rows(gpu, room):
+    x = gpu.random(uint8, 2**31 + 5, 1)
+    assert torch.equal(gpu.quantised.linear_requantise(x, gpu.tensor([[2]], int8), gpu.tensor([0.5])), x)
+
+
+def test_elementwise_on_more_than_2_to_the_31_elements(gpu, room):
+    x = torch.empty(2**19 + 3, 4099, dtype=bfloat16, device="cuda").uniform_(-100, 100)
+    result = gpu.pointwise.quantise(x, torch.full((len(x), 1), 0.5, device="cuda"))
+    rows = sampled_rows(len(x))
+    assert torch.equal(result[rows].float(), (2 * x[rows].float()).round().clamp(-128, 127))
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_compute_sanitizer_is_silent(family, tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=opforge"]
+    code = (ROOT / "tests" / "ops" / "sanitized_calls.py").read_text()
+    done = run_python(code, prefix=command, PYTORCH_NO_CUDA_MEMORY_CACHING=1, PYTHONPATH=ROOT / "tests")
+    assert "all calls made" in done.stdout
+    assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout[-4000:]

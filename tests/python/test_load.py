@@ -1,0 +1,104 @@
+"""opforge.load: its cache, its errors, and loading again."""
+
+import pytest
+import torch
+from support import ROOT, run_python
+
+import opforge
+from opforge import _cache
+
+SCALED = """
+    def scaled(x: float32[N]) -> {dtype}:
+        return {factor} * x
+"""
+
+
+def test_load_returns_the_operators_and_reuses_its_build(monkeypatch):
+    library = opforge.load(ROOT / "ops" / "mylib.op")
+    monkeypatch.setattr(_cache, "build", None)
+    assert opforge.load(str(ROOT / "ops" / "mylib.op")).gemm is library.gemm is torch.ops.mylib.gemm
+
+
+def test_the_body_last_loaded_runs_and_a_changed_schema_is_refused():
+    x = torch.ones(1)
+    for factor, dtype in [(2, "float32"), (3, "int8"), (2, "float32")]:
+        op = opforge.load_inline("notebook", SCALED.format(factor=factor, dtype=dtype)).scaled
+        assert op(x).item() == factor
+        assert op(x).dtype == op(x.to("meta")).dtype == getattr(torch, dtype)
+    with pytest.raises(opforge.BuildError, match="notebook::scaled is already loaded as"):
+        opforge.load_inline("notebook", SCALED.format(factor="k", dtype="float32").replace("])", "], k: float)"))
+    assert op(x).item() == 2
+
+
+def test_an_op_that_someone_else_defined_is_not_replaced():
+    theirs = torch.library.Library("occupied", "FRAGMENT")
+    theirs.define("scaled(Tensor x) -> Tensor")
+    with pytest.raises(opforge.BuildError, match="occupied::scaled is already defined"):
+        opforge.load_inline("occupied", SCALED.format(factor=2, dtype="float32"))
+
+
+def test_a_mistake_raises_before_any_compiler_runs(monkeypatch):
+    monkeypatch.setenv("CXX", "/no/compiler")
+    with pytest.raises(opforge.DescriptionError, match=r"<lib>:3:12: error: unknown name 'y'"):
+        opforge.load_inline("lib", SCALED.format(factor="y", dtype="float32"))
+    with pytest.raises(opforge.BuildError, match="cannot run /no/compiler"):
+        opforge.load_inline("lib", SCALED.format(factor=2, dtype="float32"))
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    (tmp_path / "file").write_text("")
+    monkeypatch.setenv("OPFORGE_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    with pytest.raises(opforge.BuildError, match=r"cannot write .*file/cache.*OPFORGE_CACHE_DIR"):
+        opforge.load_inline("lib", SCALED.format(factor=2, dtype="float32"))
+
+
+def test_awkward_paths_and_names_build_for_the_right_architectures(tmp_path, nvcc):
+    """cpp_extension drops its architecture flags when any other flag holds "arch", as "search" does."""
+    awkward = tmp_path / "it's a \"dossier\" été $HOME"
+    awkward.mkdir()
+    (awkward / "search_lib.op").write_text("def search_gemm(new: int8[N], template: int) -> int8: return new + template")
+    code = """
+import sys, torch, opforge
+assert opforge.load(sys.argv[1]).search_gemm(torch.ones(1, dtype=torch.int8), 4).item() == 5
+"""
+    run_python(code, awkward / "search_lib.op", OPFORGE_CACHE_DIR=awkward, TMPDIR=awkward, TORCH_CUDA_ARCH_LIST="8.6;9.0")
+    library = next(awkward.glob("*.so")).read_bytes()
+    assert [arch for arch in ("sm_75", "sm_86", "sm_90a") if f"-arch {arch} ".encode() in library] == ["sm_86", "sm_90a"]
+    assert b"libtorch_python" not in library
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("capability", ["7.5", "8.0", "8.9"])
+def test_code_for_an_older_gpu_runs_through_its_ptx(tmp_path, capability):
+    """The driver compiles the PTX for this GPU, so the paths of chips without fp8 or bfloat16 hardware run."""
+    (tmp_path / "older.op").write_text(
+        "def f(a: float8_e4m3fn[M, K], b: float8_e5m2[K, N], c: float8_e4m3fn[N]) -> bfloat16:\n"
+        "    return (a @ b).to(float8_e5m2) + c"
+    )
+    code = """
+import sys, torch, opforge
+from opforge._cli import main
+assert main(["verify", sys.argv[1]]) == 0
+every = torch.arange(256, device="cuda").to(torch.uint8).view(torch.float8_e4m3fn).reshape(256, 1)
+a = torch.zeros(256, 16, dtype=every.dtype, device="cuda")
+a[:, 3:4] = every
+one = torch.ones(16, 16, device="cuda").to(torch.float8_e5m2).T
+result = torch.ops.older.f(a, one, a[0])[:, :1]
+torch.testing.assert_close(result.float(), every.float().to(torch.float8_e5m2).float(), rtol=0, atol=0, equal_nan=True)
+"""
+    run_python(code, tmp_path / "older.op", TORCH_CUDA_ARCH_LIST=f"{capability}+PTX")
+
+
+@pytest.mark.gpu
+def test_a_build_for_another_gpu_says_so():
+    major, minor = torch.cuda.get_device_capability()
+    code = """
+import torch, opforge
+op = opforge.load_inline("elsewhere", "def f(x: float32[N]) -> float32: return gelu(x)").f
+try:
+    op(torch.ones(1, device="cuda"))
+except RuntimeError as error:
+    print(error, torch.ones(1, device="cuda").item())
+"""
+    output = run_python(code, TORCH_CUDA_ARCH_LIST="8.0" if major != 8 else "9.0").stdout
+    assert f"elsewhere::f: this build has no code for a GPU of compute capability {major}.{minor}" in output

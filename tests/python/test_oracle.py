@@ -1,0 +1,60 @@
+"""The oracle must accept what PyTorch computes, and reject what is slightly wrong."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from opforge._reference import oracle
+from opforge._reference.description import match, read_definitions
+from opforge._reference.eager import eager_function
+from opforge._reference.intervals import convert
+
+DEFINITIONS = read_definitions(
+    b"""
+import this_module_does_not_exist
+T = float16 | float32
+def layer(x: T[M, K], w: T[N, K], bias: T[N] = None) -> T:
+    return F.gelu(linear(x, w, bias))
+def exact(a: int8[M, K], b: int8[K, N]) -> int32:
+    return a @ b
+""",
+    "test",
+)
+
+
+def fault(name, result, *arguments):
+    call = match(DEFINITIONS, name, *arguments)
+    return oracle.find_fault(result, oracle.expected(call), call.result_dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_small_errors_are_caught(dtype):
+    x, w, bias = (torch.randn(shape).to(dtype).float() for shape in [(20, 64), (30, 64), (30,)])
+
+    def check(result):
+        return fault("layer", result.to(dtype), x.to(dtype), w.to(dtype), bias.to(dtype))
+
+    right = functional.gelu(x @ w.T + bias)
+    assert check(right) is None
+    assert check(functional.gelu(x[:, 1:] @ w[:, 1:].T + bias))
+    assert check(functional.gelu(x @ w.T + bias, approximate="tanh"))
+    assert check(right * (1 + max(2 * torch.finfo(dtype).eps, 1e-5)))
+    assert "1 of 600 elements are wrong; [0, 0] is nan" in check(right.index_put((torch.tensor(0),) * 2, torch.tensor(torch.nan)))
+    assert "the result is" in check(right.T)
+
+
+def test_integers_have_no_tolerance():
+    a = torch.full((1, 1041), 127, dtype=torch.int8)
+    assert fault("exact", torch.tensor([[16790289]], dtype=torch.int32), a, a.T) is None
+    assert fault("exact", torch.tensor([[16790288]], dtype=torch.int32), a, a.T)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2])
+def test_its_rounding_is_pytorchs_within_range(dtype):
+    values = torch.randn(100000) * 10.0 ** torch.randint(-9, 2, (100000,))
+    assert torch.equal(convert(values.double(), dtype), values.to(dtype).double())
+
+
+def test_the_eager_baseline_computes_the_body():
+    x, w = torch.randn(4, 8), torch.randn(5, 8)
+    assert torch.equal(eager_function(match(DEFINITIONS, "layer", x, w))(x=x, w=w), functional.gelu(x @ w.T))

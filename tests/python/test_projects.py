@@ -1,0 +1,102 @@
+"""What `generate` writes stands alone, and opforge itself installs."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import DESCRIPTIONS, ROOT, run_python
+
+from opforge import _generator
+
+PLAIN_LOAD = """
+import sys
+from pathlib import Path
+import torch
+from torch.utils import cpp_extension
+
+sys.modules["opforge"] = None
+project, device = Path(sys.argv[1]), sys.argv[2]
+sources = [str(path) for pattern in ["*.cpp", "*.cu"] for path in project.glob(pattern)]
+cpp_extension.load("plain", sources, is_python_module=False)
+a = torch.randint(-128, 128, (160, 160), dtype=torch.int8, device=device)
+out = torch.zeros(160, 160, dtype=torch.int32, device=device)
+for _ in range(2):
+    torch.ops.plain.add_product(out, a, a.T)
+assert torch.equal(out.double(), 2 * a.double() @ a.T.double()) and out._version == 2
+"""
+
+
+def plain_project(directory, binding):
+    text = b"def add_product(out: int32[M, N], a: int8[M, K], b: int8[K, N]) -> None: out[...] += a @ b"
+    _generator.generate(_generator.Description("plain", "plain.op", text), binding, directory / "project")
+    return directory / "project"
+
+
+def test_cpp_extension_builds_the_sources_with_no_flags(tmp_path, binding, nvcc):
+    project = plain_project(tmp_path, binding)
+    run_python(PLAIN_LOAD, project, "cpu", TORCH_EXTENSIONS_DIR=tmp_path, TORCH_CUDA_ARCH_LIST="8.0")
+
+
+@pytest.mark.gpu
+def test_a_plain_sm_90_build_runs_and_says_once_what_would_be_faster(tmp_path, binding):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    project = plain_project(tmp_path, binding)
+    done = run_python(PLAIN_LOAD, project, "cuda", TORCH_EXTENSIONS_DIR=tmp_path, TORCH_CUDA_ARCH_LIST="9.0")
+    assert done.stderr.count("build with TORCH_CUDA_ARCH_LIST=9.0a") == 1
+
+
+def pip_install(source, target):
+    command = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*command, "--target", target, source], check=True, cwd=target.parent)
+
+
+def test_pip_installs_a_project_that_needs_no_opforge(tmp_path):
+    _generator.generate(DESCRIPTIONS["mylib"], "stable", tmp_path / "project")
+    pip_install(tmp_path / "project", tmp_path / "site")
+    code = """
+import sys
+sys.modules["opforge"] = None
+import mylib, torch
+a = torch.ones(2, 3, dtype=torch.int8)
+assert mylib.gemm is torch.ops.mylib.gemm
+assert mylib.gemm(a, a.T).tolist() == [[3, 3], [3, 3]]
+assert mylib.gemm(a.to("meta"), a.T.to("meta")).shape == (2, 2)
+"""
+    run_python(code, PYTHONPATH=tmp_path / "site")
+    assert (tmp_path / "site" / "mylib" / "__init__.pyi").exists()
+
+    symbols = subprocess.check_output(["nm", "-DC", "--defined-only", *(tmp_path / "site").glob("mylib/*.so")], text=True)
+    assert not [line for line in symbols.splitlines() if line.split(maxsplit=2)[2].startswith("opforge::")]
+
+
+def test_cmake_builds_a_project(tmp_path, nvcc):
+    project, build = plain_project(tmp_path, "stable"), tmp_path / "build"
+    options = [f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}", "-DTORCH_CUDA_ARCH_LIST=8.0"]
+    subprocess.run(["cmake", "-S", project, "-B", build, f"-DCMAKE_CUDA_COMPILER={nvcc}", *options], check=True)
+    subprocess.run(["cmake", "--build", build, "--parallel", "2"], check=True)
+    code = """
+import sys, torch
+torch.ops.load_library(sys.argv[1])
+out, a = torch.zeros(1, 1, dtype=torch.int32), torch.ones(1, 5, dtype=torch.int8)
+torch.ops.plain.add_product(out, a, a.T)
+assert out.item() == 5
+"""
+    run_python(code, build / "libplain.so")
+
+
+def test_opforge_installs_and_runs_outside_its_checkout(tmp_path):
+    checkout = tmp_path / "checkout"
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "build", "bin", "__pycache__"))
+    pip_install(checkout, tmp_path / "site")
+    shutil.rmtree(checkout)
+    code = """
+import sys, opforge._cli
+assert opforge._cli.__file__.startswith(sys.argv[1])
+sys.exit(opforge._cli.main(["generate", sys.argv[2], "-o", sys.argv[1] + "/out"]))
+"""
+    run_python(code, tmp_path, ROOT / "ops" / "mylib.op", PYTHONPATH=tmp_path / "site")
+    assert (tmp_path / "out" / "opforge_runtime" / "cuda" / "sm90_gemm.cuh").exists()
+    assert (tmp_path / "site" / "bin" / "opforge").exists()

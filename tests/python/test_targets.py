@@ -1,0 +1,42 @@
+"""The architectures come from the devices and the compiler together."""
+
+import pytest
+
+from opforge import BuildError, _targets
+
+CUDA_13 = [75, 80, 86, 89, 90, 100, 120]
+CUDA_12_1 = [50, 60, 70, 75, 80, 86, 89, 90]
+
+
+def codes(targets):
+    return [target.code for target in targets]
+
+
+@pytest.mark.parametrize(
+    ("devices", "supported", "expected"),
+    [
+        ([75], CUDA_13, ["sm_75"]),
+        ([90, 86, 90], CUDA_13, ["sm_86", "sm_90a"]),
+        ([87], CUDA_13, ["sm_86"]),
+        ([120], CUDA_12_1, ["compute_90"]),
+    ],
+)
+def test_for_devices(devices, supported, expected):
+    assert codes(_targets.for_devices(devices, supported)) == expected
+
+
+def test_a_gpu_older_than_the_compiler_knows_is_an_error_naming_both():
+    with pytest.raises(BuildError, match=r"compute capability 7\.0, but nvcc builds only for 7\.5, 8\.0"):
+        _targets.for_devices([70], CUDA_13)
+
+
+def test_an_architecture_list():
+    targets = _targets.from_list("Ada 7.5;9.0+PTX;", CUDA_13)
+    assert codes(targets) == ["sm_75", "sm_89", "compute_90", "sm_90a"]
+    assert targets[-1].flag == "-gencode=arch=compute_90a,code=sm_90a"
+
+
+@pytest.mark.parametrize(("text", "message"), [("sm_90", "has 'sm_90'; write it as"), ("12.0", "asks for 12.0, but nvcc")])
+def test_a_bad_architecture_list(text, message):
+    with pytest.raises(BuildError, match=message):
+        _targets.from_list(text, CUDA_12_1)

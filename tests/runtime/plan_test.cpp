@@ -1,0 +1,109 @@
+#include "core/gemm_plan.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "catch.h"
+
+namespace opforge {
+namespace {
+
+constexpr ProductKind kHalf = ProductKind::of<MatrixProduct<bfloat16, bfloat16>>();
+constexpr ProductKind kInt8 = ProductKind::of<MatrixProduct<int8_t, int8_t>>();
+constexpr ProductKind kFloat = ProductKind::of<MatrixProduct<float, float>>();
+constexpr Gpu kHopper = {132, Family::kSm90};
+
+GemmProblem dense(int m, int n, int k) { return {{m, n, k}, {nullptr, k, 1}, {nullptr, k, 1}, {nullptr, n, 1}}; }
+
+GemmPlan plan(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu = kHopper) {
+  return plan_gemm(problem, kind, gpu, choose_kernel(problem, kind, gpu));
+}
+
+bool covers_every_step_once(const GemmShape& shape, TileShape tile, int steps, int splits) {
+  const TileSchedule schedule(shape, tile, steps, splits);
+  std::map<std::array<int, 4>, int> done;
+  for (int index = 0; index < schedule.count(); ++index) {
+    const Work work = schedule[index];
+    int& so_far = done[{work.batch.outer, work.batch.inner, work.row, work.column}];
+    const BatchIndex batch = shape.batch(work.slab % shape.batches());
+    if (work.first_step != so_far || work.steps <= 0 || work.row >= shape.m || work.column >= shape.n ||
+        batch.outer != work.batch.outer || batch.inner != work.batch.inner) {
+      return false;
+    }
+    so_far += work.steps;
+  }
+  const size_t tiles = size_t{1} * shape.batches() * ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns);
+  return done.size() == tiles && std::all_of(done.begin(), done.end(), [&](auto& entry) { return entry.second == steps; });
+}
+
+TEST_CASE("a schedule visits every step of every tile once", "[runtime]") {
+  int faults = 0;
+  for (int m = 1; m < 7000; m += 251) {
+    for (const int n : {1, 256, 257, 1300}) {
+      for (int splits = 1; splits <= 7; ++splits) {
+        faults += covers_every_step_once({m, n, 1, 2, 3}, {256, 256}, 7, splits) ? 0 : 1;
+      }
+    }
+  }
+  CHECK(faults == 0);
+}
+
+TEST_CASE("the swizzle permutes a panel, and spreads a column over all banks", "[runtime]") {
+  std::set<int> places;
+  for (int byte = 0; byte < kLineBytes; ++byte) {
+    std::set<int> banks;
+    for (int line = 0; line < kPanelLines; ++line) {
+      places.insert(swizzled(line, byte));
+      if (line < 8) banks.insert(swizzled(line, byte) % kLineBytes / 16);
+    }
+    CHECK(banks.size() == 8);
+  }
+  CHECK(places.size() == kPanelBytes);
+  CHECK(*places.rbegin() == kPanelBytes - 1);
+}
+
+TEST_CASE("small M with long K fills the chip", "[runtime]") {
+  for (const Family family : {Family::kSm90, Family::kSm80, Family::kSimt}) {
+    for (const int m : {1, 16, 64}) {
+      for (const int n : {512, 4096, 14336}) {
+        INFO("family " << static_cast<int>(family) << ", M " << m << ", N " << n);
+        CHECK(plan(dense(m, n, 16384), kHalf, {132, family}).blocks >= 88);
+      }
+    }
+  }
+}
+
+TEST_CASE("a large aligned product is one launch with no workspace", "[runtime]") {
+  const GemmPlan large = plan(dense(8192, 8192, 8192), kHalf);
+  CHECK(large.kernel.family == Family::kSm90);
+  CHECK(large.blocks == 132);
+  CHECK(large.workspace_bytes == 0);
+}
+
+TEST_CASE("an operand is repacked only if tensor cores cannot read it", "[runtime]") {
+  GemmProblem problem = dense(1024, 1024, 1024);
+  problem.b = transpose(problem.b);
+  CHECK(plan(problem, kHalf).b.transposed);
+  CHECK(plan(problem, kHalf).workspace_bytes == 0);
+  CHECK(plan(problem, kInt8).b.repacked);
+  CHECK_FALSE(plan(problem, kInt8).a.repacked);
+
+  problem.shape.inner_batches = 50;
+  CHECK(plan(problem, kInt8).workspace_bytes == size_t{1024} * 1024);  // shared by the batches, so copied once
+  CHECK(plan(dense(1024, 1024, 1023), kHalf).a.matrix.row_stride == 1024);
+}
+
+TEST_CASE("the family follows the dtype, the binary and OPFORGE_KERNELS", "[runtime]") {
+  const GemmProblem problem = dense(512, 512, 512);
+  CHECK(plan(problem, kFloat).kernel.family == Family::kSimt);
+  CHECK(plan(problem, kHalf, {132, Family::kSm80}).kernel.family == Family::kSm80);
+  CHECK(plan(problem, kHalf, {132, Family::kSm90, parse_family("simt")}).kernel.family == Family::kSimt);
+  CHECK(plan(dense(5, 5, 5), kHalf).kernel.family == Family::kSimt);
+  CHECK(plan(dense(5, 5, 5), kHalf, {132, Family::kSm90, Family::kSm90}).kernel.family == Family::kSm90);
+  CHECK_THROWS_AS(plan(problem, kHalf, {132, Family::kSm80, Family::kSm90}), Error);
+}
+
+}  // namespace
+}  // namespace opforge

@@ -1,0 +1,64 @@
+"""What the tests of built operators share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from opforge._generator import Description
+from opforge._loader import load_description
+from opforge._reference.description import read_definitions
+from opforge._reference.inputs import random_tensor
+from opforge._verify import check_call
+
+ROOT = Path(__file__).parent.parent
+DESCRIPTIONS = {
+    path.stem: Description.from_file(path)
+    for folder in (ROOT / "ops", ROOT / "tests" / "ops" / "descriptions")
+    for path in sorted(folder.glob("*.op"))
+}
+DEFINITIONS = {name: read_definitions(each.text, each.label) for name, each in DESCRIPTIONS.items()}
+BINDINGS = ("stable", "libtorch")
+
+
+class Bench:
+    """The ops of every test description, under one binding and on one device."""
+
+    def __init__(self, binding, device):
+        self.binding = binding
+        self.device = device
+        self.libraries = {}
+
+    def __getattr__(self, library):
+        if library not in self.libraries:
+            self.libraries[library] = load_description(DESCRIPTIONS[library], self.binding)
+        return self.libraries[library]
+
+    def random(self, dtype, *shape):
+        return random_tensor(shape, dtype, self.device)
+
+    def whole(self, dtype, *shape):
+        """Small whole numbers, whose sums are exact in any order and any precision."""
+        return torch.randint(-2 if dtype.is_signed else 0, 3, shape, device=self.device).to(dtype)
+
+    def tensor(self, values, dtype=torch.float32):
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
+    def check(self, qualified, /, *positional, **named):
+        library, op = qualified.split(".")
+        fault = check_call(getattr(self, library), DEFINITIONS[library], op, *positional, **named)
+        assert fault is None, fault
+
+
+def run_python(code, *arguments, prefix=(), **environment):
+    done = subprocess.run(
+        [*prefix, sys.executable, "-c", code, *map(str, arguments)],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return done
