@@ -29,7 +29,7 @@ OPFORGE_HOST_DEVICE int64_t round(int64_t x) { return x; }
 OPFORGE_HOST_DEVICE float pow(float x, float y) { return ::powf(x, y); }
 OPFORGE_HOST_DEVICE double pow(double x, double y) { return ::pow(x, y); }
 
-OPFORGE_HOST_DEVICE float infinity() { return bit_cast<float>(detail::kFloatInfinity); }
+OPFORGE_HOST_DEVICE float infinity() { return bit_cast<float>(uint32_t{detail::kFloatInfinity}); }
 
 template <int kExponent, typename T>
 OPFORGE_HOST_DEVICE T power(T x) {

@@ -48,7 +48,7 @@ struct OperandPlan {
   size_t workspace_offset = 0;
 };
 
-// The launches, in order: a repack for each operand that needs one, the main kernel, a reduction if K is split.
+// The launches, in order: a repack if either operand needs one, the main kernel, a reduction if K is split.
 struct GemmPlan {
   KernelChoice kernel;
   TileSchedule schedule;
@@ -111,7 +111,7 @@ inline TileShape tile_of(const KernelChoice& kernel) {
 
 inline int count_steps(Family family, const ProductKind& kind, int64_t k) {
   const int step = family == Family::kSimt ? kSimtStepWords * kind.simt_word_elements : kLineBytes / kind.operand_bytes;
-  return static_cast<int>(ceil_div<int64_t>(k, step));
+  return larger(static_cast<int>(ceil_div<int64_t>(k, step)), 1);  // K = 0 is one step of zeros
 }
 
 inline int count_tiles(const GemmShape& shape, const KernelChoice& kernel) {
@@ -120,7 +120,7 @@ inline int count_tiles(const GemmShape& shape, const KernelChoice& kernel) {
          ceil_div(shape.n, tile.columns);
 }
 
-// A rough count of clock cycles; only the order of the candidates matters.
+// A rough count of clock cycles, fitted to an H200. Only the order of the candidates matters.
 inline double estimate_cycles(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
                               const KernelChoice& kernel) {
   const TileShape tile = tile_of(kernel);
@@ -130,63 +130,65 @@ inline double estimate_cycles(const GemmShape& shape, const ProductKind& kind, c
   const double area = tile.rows * tile.columns;
   const double lines = tile.rows + static_cast<double>(tile.columns) / kernel.cluster;
 
-  const double step = kernel.family == Family::kSm90 ? larger(area / 32 + lines / 4, 2.4 * lines)
+  const double step = kernel.family == Family::kSm90 ? larger(area / 32 + lines / 4, 2.9 * lines)
                       : kernel.family == Family::kSm80 ? area / 20 + 2 * lines
                                                        : area / 7 + 4 * lines;
-  const double arithmetic = waves * (steps * step + area / 16 + 500);
+  const double arithmetic = waves * (steps * step + area / 8 + 500) + 500 * (kernel.cluster - 1);
   const double operand_bytes = static_cast<double>(shape.k) * kind.operand_bytes * shape.batches() * (shape.m + shape.n);
-  const double memory = operand_bytes / (14.0 * gpu.multiprocessors);
+  const double memory = operand_bytes / (16.0 * gpu.multiprocessors);
   const double partial_bytes = static_cast<double>(shape.elements()) * kind.accumulator_bytes * kernel.splits;
-  const double reduction = kernel.splits == 1 ? 0 : 3000 + partial_bytes / (6.0 * gpu.multiprocessors);
-  return larger(arithmetic, memory) + 0.05 * arithmetic + reduction;
+  const double reduction = kernel.splits == 1 ? 0 : 2000 + partial_bytes / (6.0 * gpu.multiprocessors);
+  return larger(arithmetic, memory) + 0.2 * arithmetic + reduction;
 }
 
-inline Family choose_family(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
-  const GemmShape& shape = problem.shape;
-  if (gpu.forced_family && *gpu.forced_family < gpu.best_family) {
-    fail({"OPFORGE_KERNELS asks for a kernel family that this GPU, or this build for it, does not have"});
-  }
-  // TMA's coordinates are 32-bit.
-  if (!kind.on_tensor_cores || shape.k > (1 << 30)) return Family::kSimt;
-  if (gpu.forced_family) return *gpu.forced_family;
+struct Candidate {
+  KernelChoice kernel;
+  double cycles;
+};
 
-  // Repacking costs a launch, which a tiny product does not earn back.
-  constexpr double kTinyProducts = 1 << 24;
-  const bool tiny = static_cast<double>(shape.elements()) * static_cast<double>(shape.k) <= kTinyProducts;
-  const bool repacks = examine_operand(problem.a, shape.m, shape.k, kind.operand_bytes).repacked ||
-                       examine_operand(problem.b, shape.n, shape.k, kind.operand_bytes).repacked;
-  return tiny && repacks ? Family::kSimt : gpu.best_family;
-}
-
-}  // namespace detail
-
-// For K > 0.
-inline KernelChoice choose_kernel(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
-  const Family family = detail::choose_family(problem, kind, gpu);
+inline Candidate choose_within(Family family, const GemmShape& shape, const ProductKind& kind, const Gpu& gpu) {
   const size_t tile_count = family == Family::kSm90   ? std::size(kSm90Tiles)
                             : family == Family::kSm80 ? std::size(kSm80Tiles)
                                                       : std::size(kSimtTiles);
-  const int steps = detail::count_steps(family, kind, problem.shape.k);
-
-  KernelChoice best;
-  std::optional<double> best_cycles;
+  Candidate best = {{}, HUGE_VAL};
   const auto consider = [&](const KernelChoice& kernel) {
-    const double cycles = detail::estimate_cycles(problem.shape, kind, gpu, kernel);
-    if (best_cycles && cycles >= *best_cycles) return;
-    best = kernel;
-    best_cycles = cycles;
+    const double cycles = estimate_cycles(shape, kind, gpu, kernel);
+    if (cycles < best.cycles) best = {kernel, cycles};
   };
   for (int tile = family == Family::kSimt ? kind.first_simt_tile : 0; tile < static_cast<int>(tile_count); ++tile) {
-    for (int cluster = 1; cluster <= (family == Family::kSm90 ? smaller(2, gpu.multiprocessors) : 1); ++cluster) {
+    const bool can_pair = family == Family::kSm90 && shape.m > kSm90Tiles[tile].rows && gpu.multiprocessors > 1;
+    for (int cluster = 1; cluster <= (can_pair ? 2 : 1); ++cluster) {
       const KernelChoice whole = {family, tile, cluster, 1};
       consider(whole);
       // Split K as far as it takes to give every multiprocessor a block, or half as far.
-      const int filling = smaller(gpu.multiprocessors / detail::count_tiles(problem.shape, whole), steps);
+      const int filling = smaller(gpu.multiprocessors / count_tiles(shape, whole), count_steps(family, kind, shape.k));
       if (filling > 1) consider({family, tile, cluster, filling});
       if (filling > 3) consider({family, tile, cluster, filling / 2});
     }
   }
   return best;
+}
+
+}  // namespace detail
+
+inline KernelChoice choose_kernel(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
+  const GemmShape& shape = problem.shape;
+  const Family family = gpu.forced_family.value_or(gpu.best_family);
+  if (family < gpu.best_family) {
+    fail({"OPFORGE_KERNELS asks for a kernel family that this GPU, or this build for it, does not have"});
+  }
+  // TMA takes no empty axis, and 32-bit coordinates.
+  const bool suits_tensor_cores = kind.on_tensor_cores && shape.k > 0 && shape.k <= (1 << 30);
+  const detail::Candidate first = detail::choose_within(suits_tensor_cores ? family : Family::kSimt, shape, kind, gpu);
+  const bool repacks = first.kernel.family != Family::kSimt &&
+                       (detail::examine_operand(problem.a, shape.m, shape.k, kind.operand_bytes).repacked ||
+                        detail::examine_operand(problem.b, shape.n, shape.k, kind.operand_bytes).repacked);
+  if (!repacks || gpu.forced_family) return first.kernel;
+
+  // Repacking costs a launch, which a tiny product does not earn back.
+  constexpr double kRepackCycles = 3500;
+  const detail::Candidate direct = detail::choose_within(Family::kSimt, shape, kind, gpu);
+  return direct.cycles < first.cycles + kRepackCycles ? direct.kernel : first.kernel;
 }
 
 inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu,

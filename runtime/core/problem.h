@@ -65,12 +65,8 @@ struct GemmOutput {
     for (int i = 0; i < Inputs::kCount; ++i) inputs[i] = problem.inputs[i];
   }
 
-  OPFORGE_HOST_DEVICE Result evaluate(Accumulator sum, BatchIndex batch, int row, int column) const {
-    return evaluate(Inputs{}, typename Inputs::Positions{}, sum, batch, row, column);
-  }
-
   OPFORGE_HOST_DEVICE void store(Accumulator sum, BatchIndex batch, int row, int column) const {
-    *out.at<Result>(batch, row, column) = evaluate(sum, batch, row, column);
+    *out.at<Result>(batch, row, column) = evaluate(Inputs{}, typename Inputs::Positions{}, sum, batch, row, column);
   }
 
  private:

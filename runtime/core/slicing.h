@@ -6,7 +6,7 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
-constexpr int64_t kMaxExtent = int64_t{1} << 30;
+constexpr int64_t kMaxExtent = int64_t{1} << 29;
 
 namespace detail {
 
@@ -68,7 +68,7 @@ void for_each_gemm(const Space& space, const Visit& visit, int64_t max_extent = 
   if (larger(most_tiles, larger(axes.m->size, axes.n->size)) > max_extent) {
     return detail::for_each_half(space, detail::longest_axis(space), recurse);
   }
-  if (space.k.size > 16 * kMaxExtent) fail({"the summed size is ", std::to_string(space.k.size), "; the limit is 2**34"});
+  if (space.k.size > int64_t{1} << 34) fail({"the summed size is ", std::to_string(space.k.size), "; the limit is 2**34"});
 
   const auto matrix = [&](int slot, const Axis& rows, const Axis& columns) {
     return Matrix{space.data[slot], rows.strides[slot], columns.strides[slot], axes.outer->strides[slot],

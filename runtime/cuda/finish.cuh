@@ -38,38 +38,80 @@ OPFORGE_DEVICE void stage_fragments(Accumulator* patch, const Accumulator* sums)
   }
 }
 
+// One input's elements down a lane's column, fetched several rows at a time so that their latencies overlap.
+template <typename In, int kRows>
+class ColumnReader {
+ public:
+  OPFORGE_DEVICE ColumnReader(const Matrix& input, BatchIndex batch, int row, int column)
+      : next_(input.at<const T>(batch, In::kByRow ? row : 0, In::kByColumn ? column : 0)),
+        stride_(input.row_stride),
+        present_(input.data != nullptr) {
+    if (!In::kByRow && present_) held_[0] = *next_;
+  }
+
+  OPFORGE_DEVICE void fetch(int rows_left) {
+    if (In::kByRow && present_) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i, next_ += stride_) {
+        if (i < rows_left) held_[i] = *next_;
+      }
+    }
+  }
+
+  OPFORGE_DEVICE auto operator[](int row) const { return widen(held_[In::kByRow ? row : 0]); }
+
+ private:
+  using T = typename In::Element;
+  const T* next_;
+  int64_t stride_;
+  bool present_;
+  T held_[kRows] = {};
+};
+
+template <typename Epilogue, typename Accumulator, typename... In, int... kPosition>
+OPFORGE_DEVICE void finish_column(InputList<In...>, Indices<kPosition...>, const GemmOutput<Epilogue>& output,
+                                  BatchIndex batch, int first_row, int rows, int column, const Accumulator* sums) {
+  using Result = typename Epilogue::Result;
+  constexpr int kRows = sizeof...(In) <= 4 ? 8 : 2;
+  Result* out = output.out.template at<Result>(batch, first_row, column);
+  [&](auto... readers) {
+#pragma unroll 1
+    for (int left = rows; left > 0; left -= kRows, sums += kRows * kPatchPitch) {
+      (readers.fetch(left), ...);
+      decltype(output.epilogue(sums[0], readers[0]...)) values[kRows];
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) values[i] = output.epilogue(sums[i * kPatchPitch], readers[i]...);
+      const Packed<Result, kRows> results = round_all_to<Result>(values);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i, out += output.out.row_stride) {
+        if (i < left) *out = results[i];
+      }
+    }
+  }(ColumnReader<In, kRows>(output.inputs[kPosition], batch, first_row, column)...);
+}
+
 // The whole warp calls this after staging; on return the patch may be staged again.
 template <typename Epilogue, typename Accumulator>
 OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& work, int first_row, int first_column,
                                  const Accumulator* patch) {
-  using Result = typename Epilogue::Result;
-  constexpr int kRowsInFlight = 4;
+  using Inputs = typename Epilogue::Inputs;
   const int column = first_column + lane_index();
   const int rows = column < task.shape.n ? smaller(kPatchRows, task.shape.m - first_row) : 0;
   const Accumulator* sums = patch + lane_index();
 
   __syncwarp();
   if (task.partials != nullptr) {
-    Accumulator* partial = task.partials + (int64_t{work.slab} * task.shape.m + first_row) * task.shape.n + column;
-#pragma unroll 4
-    for (int row = 0; row < rows; ++row) partial[int64_t{row} * task.shape.n] = sums[row * kPatchPitch];
-  } else {
-    Result* out = task.output.out.template at<Result>(work.batch, first_row, column);
-#pragma unroll 1
-    for (int base = 0; base < rows; base += kRowsInFlight) {
-      // All the loads come before any store, which for all the compiler knows could change them.
-      Result results[kRowsInFlight];
+    Accumulator held[kPatchRows];
 #pragma unroll
-      for (int i = 0; i < kRowsInFlight; ++i) {
-        const int row = smaller(base + i, rows - 1);
-        results[i] = task.output.evaluate(sums[row * kPatchPitch], work.batch, first_row + row, column);
-      }
+    for (int row = 0; row < kPatchRows; ++row) held[row] = sums[row * kPatchPitch];
+    // K is split only when there are few tiles, so an int can index the partial sums.
+    const int first = (work.slab * task.shape.m + first_row) * task.shape.n + column;
 #pragma unroll
-      for (int i = 0; i < kRowsInFlight; ++i) {
-        if (base + i < rows) *out = results[i];
-        out += task.output.out.row_stride;
-      }
+    for (int row = 0; row < kPatchRows; ++row) {
+      if (row < rows) task.partials[first + row * task.shape.n] = held[row];
     }
+  } else if (rows > 0) {
+    finish_column(Inputs{}, typename Inputs::Positions{}, task.output, work.batch, first_row, rows, column, sums);
   }
   __syncwarp();
 }
@@ -90,7 +132,7 @@ OPFORGE_DEVICE void finish_fragments(const GemmTask<Epilogue>& task, const Work&
       if (candidate != index) continue;
       stage_fragments(patch, sums + 16 * candidate);
       // Keeps the compiler from merging the cases into one run-time index, which would put the sums in memory.
-      asm volatile("// patch %0" ::"n"(0) : "memory");
+      asm volatile("" ::: "memory");
     }
     finish_patch(task, work, row, column, patch);
   }
@@ -98,23 +140,31 @@ OPFORGE_DEVICE void finish_fragments(const GemmTask<Epilogue>& task, const Work&
 
 constexpr int kReduceThreads = 256;
 
-// Adds the splits in a fixed order, so that results repeat bit for bit. With no splits it serves K = 0.
 template <typename Epilogue>
-__global__ void __launch_bounds__(kReduceThreads) reduce_splits(const __grid_constant__ GemmTask<Epilogue> task) {
+struct ReduceArguments {
+  GemmTask<Epilogue> task;
+  Divisor columns;
+  Divisor rows;
+};
+
+// Adds the splits in a fixed order, so that results repeat bit for bit.
+template <typename Epilogue>
+__global__ void __launch_bounds__(kReduceThreads) reduce_splits(const __grid_constant__ ReduceArguments<Epilogue> arguments) {
   using Accumulator = typename Epilogue::Product::Accumulator;
   using Sum = Either<kIsFloat<Accumulator>, Accumulator, uint32_t>;  // integer sums wrap
-  const int64_t elements = task.shape.elements();
+  const GemmTask<Epilogue>& task = arguments.task;
+  const auto elements = static_cast<int>(task.shape.elements());
+  const int index = blockIdx.x * kReduceThreads + threadIdx.x;
+  const Divisor::Result line = arguments.columns.divide(index);
+  const Divisor::Result matrix = arguments.rows.divide(line.quotient);
+  const BatchIndex batch = task.shape.batch(matrix.quotient);
 
   await_previous_kernel();
-  for (int64_t index = int64_t{blockIdx.x} * kReduceThreads + threadIdx.x; index < elements;
-       index += int64_t{gridDim.x} * kReduceThreads) {
-    Sum sum = 0;
+  if (index >= elements) return;
+  Sum sum = 0;
 #pragma unroll 8
-    for (int split = 0; split < task.schedule.splits(); ++split) sum += task.partials[split * elements + index];
-    const int64_t line = index / task.shape.n;
-    task.output.store(static_cast<Accumulator>(sum), task.shape.batch(static_cast<int>(line / task.shape.m)),
-                      static_cast<int>(line % task.shape.m), static_cast<int>(index % task.shape.n));
-  }
+  for (int split = 0; split < task.schedule.splits(); ++split) sum += task.partials[split * elements + index];
+  task.output.store(static_cast<Accumulator>(sum), batch, matrix.remainder, line.remainder);
 }
 
 }  // namespace opforge

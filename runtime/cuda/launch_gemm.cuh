@@ -11,28 +11,41 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
 
-constexpr int64_t kMaxLoopingBlocks = 1 << 20;  // for kernels that stride over their work
-
-template <typename T>
-void launch_repack(const Launcher& launcher, OperandPlan& operand, const Matrix& source, int rows,
-                   const GemmShape& shape, char* workspace) {
-  if (!operand.repacked) return;
+// Also points the plan at the copy.
+inline RepackJob make_repack_job(OperandPlan& operand, const Matrix& source, int rows, const GemmShape& shape,
+                                 int element_bytes, char* workspace) {
+  if (!operand.repacked) return {};
   operand.matrix.data = workspace + operand.workspace_offset;
   const int inner = operand.matrix.inner_stride == 0 ? 1 : shape.inner_batches;
   const int outer = operand.matrix.outer_stride == 0 ? 1 : shape.outer_batches;
-  const auto k = static_cast<int>(shape.k);
-  const int row_tiles = ceil_div(rows, kRepackRows);
-  const int k_tiles = ceil_div<int>(k, kLineBytes / sizeof(T));
-  const int64_t tiles = int64_t{outer} * inner * row_tiles * k_tiles;
-  launcher.launch<repack<typename Packed<T, 1>::Bits>>(
-      {static_cast<int>(smaller(tiles, kMaxLoopingBlocks)), kRepackThreads},
-      RepackArguments{source, operand.matrix, rows, k, inner, row_tiles, k_tiles, tiles});
+  const int row_tiles = ceil_div(rows, kPanelLines);
+  const int k_tiles = ceil_div(static_cast<int>(shape.k), kLineBytes / element_bytes);
+  const bool along_k = source.column_stride <= source.row_stride || rows == 1;
+  return {source,
+          operand.matrix,
+          rows,
+          along_k,
+          Divisor(along_k ? k_tiles : row_tiles),
+          Divisor(along_k ? row_tiles : k_tiles),
+          Divisor(inner),
+          outer * inner * row_tiles * k_tiles};
+}
+
+template <typename T>
+void launch_repack(const Launcher& launcher, GemmPlan& plan, const GemmProblem& problem, char* workspace) {
+  const GemmShape& shape = problem.shape;
+  const RepackJob a = make_repack_job(plan.a, problem.a, shape.m, shape, sizeof(T), workspace);
+  const RepackJob b = make_repack_job(plan.b, problem.b, shape.n, shape, sizeof(T), workspace);
+  if (a.blocks + b.blocks == 0) return;
+  launcher.launch<repack<typename Packed<T, 1>::Bits>>({a.blocks + b.blocks, kRepackThreads},
+                                                       RepackArguments{{a, b}, static_cast<int>(shape.k)});
 }
 
 template <typename Epilogue>
 void launch_reduction(const Launcher& launcher, const GemmTask<Epilogue>& task) {
-  const int64_t blocks = smaller(ceil_div<int64_t>(task.shape.elements(), kReduceThreads), kMaxLoopingBlocks);
-  launcher.launch<reduce_splits<Epilogue>>({static_cast<int>(blocks), kReduceThreads}, task);
+  const int blocks = ceil_div(static_cast<int>(task.shape.elements()), kReduceThreads);
+  launcher.launch<reduce_splits<Epilogue>>({blocks, kReduceThreads},
+                                           ReduceArguments<Epilogue>{task, Divisor(task.shape.n), Divisor(task.shape.m)});
 }
 
 template <typename In>
@@ -60,8 +73,11 @@ void launch_sm90(const Launcher& launcher, const GemmPlan& plan, const GemmTask<
   using Inputs = typename Epilogue::Inputs;
   constexpr int kOperandBytes = sizeof(typename Epilogue::Product::A);
   const GemmShape& shape = task.shape;
-  sm90::Arguments<Epilogue> arguments = {sm90::describe_operand(plan.a, shape.m, shape, kOperandBytes),
-                                         sm90::describe_operand(plan.b, shape.n, shape, kOperandBytes),
+  // Rows of a tile past a small M are not even loaded as zeros: their sums are never stored.
+  const int a_rows = smaller(Tile::kRows, round_up(shape.m, 8));
+  const int b_rows = Tile::kColumns / plan.kernel.cluster;
+  sm90::Arguments<Epilogue> arguments = {sm90::describe_operand(plan.a, shape.m, a_rows, shape, kOperandBytes),
+                                         sm90::describe_operand(plan.b, shape.n, b_rows, shape, kOperandBytes),
                                          {},
                                          task,
                                          plan.kernel.cluster,
@@ -116,8 +132,7 @@ void run_plan(const Epilogue& epilogue, const GemmProblem& problem, GemmPlan pla
   }
 
   if constexpr (Product::kOnTensorCores) {
-    detail::launch_repack<typename Product::A>(launcher, plan.a, problem.a, problem.shape.m, problem.shape, workspace);
-    detail::launch_repack<typename Product::B>(launcher, plan.b, problem.b, problem.shape.n, problem.shape, workspace);
+    detail::launch_repack<typename Product::A>(launcher, plan, problem, workspace);
     if (plan.kernel.family == Family::kSm90) detail::launch_sm90(launcher, plan, task);
     if (plan.kernel.family == Family::kSm80) detail::launch_sm80(launcher, plan, task);
   }
@@ -129,10 +144,6 @@ template <typename Epilogue>
 void run_on_gpu(const Epilogue& epilogue, const GemmProblem& problem, GpuContext& context) {
   constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
   const Launcher launcher(context);
-  if (problem.shape.k == 0) {
-    return detail::launch_reduction(launcher, GemmTask<Epilogue>{problem.shape, {}, {epilogue, problem}, nullptr});
-  }
-
   Gpu gpu = launcher.device().gpu;
   gpu.forced_family = parse_family(std::getenv("OPFORGE_KERNELS"));
   if (kKind.on_tensor_cores && launcher.device().lacks_sm90a_build && !gpu.forced_family) {

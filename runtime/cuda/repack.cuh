@@ -1,4 +1,4 @@
-// Copies an operand of any layout into aligned, K-contiguous rows, which is what tensor-core loads need.
+// Copies operands of any layout into aligned, K-contiguous rows, which is what tensor-core loads need.
 #pragma once
 
 #include "../core/tiling.h"
@@ -6,86 +6,89 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
-constexpr int kRepackThreads = 256;
-constexpr int kRepackRows = 64;  // a block copies this many rows by one line
-
-struct RepackArguments {
-  Matrix source;
-  Matrix destination;  // its rows are padded to at least 16 bytes, and the padding may be written
-  int rows;
-  int k;
-  int inner_batches;
-  int row_tiles;
-  int k_tiles;
-  int64_t tiles;
-};
-
 using Chunk = Packed<uint32_t, 4>;
 
-// The 16 bytes of a row from `column` on; past the row's end, zeros.
-template <typename Bits>
-OPFORGE_DEVICE Chunk gather_chunk(const RepackArguments& arguments, BatchIndex batch, int row, int column) {
-  constexpr int kElements = sizeof(Chunk) / sizeof(Bits);
-  const int64_t stride = arguments.source.column_stride;
-  const Bits* source = arguments.source.at<const Bits>(batch, row, column);
-  const int left = row < arguments.rows ? arguments.k - column : 0;
+// A block copies a panel's worth, and each thread one chunk of it.
+constexpr int kLineChunks = kLineBytes / sizeof(Chunk);
+constexpr int kRepackThreads = kPanelLines * kLineChunks;
 
-  // Away from a dense row's ends, five aligned words cover the chunk wherever it starts.
-  if (sizeof(Bits) < 4 && stride == 1 && column > 0 && left >= kElements + 4) {
-    const auto skew = static_cast<uint32_t>(reinterpret_cast<uint64_t>(source) % 4);
-    const auto* words = reinterpret_cast<const uint32_t*>(reinterpret_cast<const uint8_t*>(source) - skew);
+struct RepackJob {
+  Matrix source;
+  Matrix destination;  // its rows are padded to 16 bytes, and nothing reads the padding
+  int rows;
+  bool along_k;        // threads and blocks follow the source's denser axis
+  Divisor fast_tiles;  // along that axis
+  Divisor slow_tiles;
+  Divisor inner_batches;
+  int blocks;
+};
+
+struct RepackArguments {
+  RepackJob jobs[2];
+  int k;
+};
+
+template <typename Bits>
+OPFORGE_DEVICE Chunk gather_chunk(const RepackJob& job, int k, BatchIndex batch, int row, int column) {
+  constexpr int kElements = sizeof(Chunk) / sizeof(Bits);
+  if (row >= job.rows || column >= k) return {};
+  const int64_t stride = job.source.column_stride;
+  const Bits* source = job.source.at<const Bits>(batch, row, column);
+
+  // In a dense row five aligned words cover the chunk wherever it starts, provided that they lie inside the matrix.
+  const auto skew = static_cast<uint32_t>(reinterpret_cast<uint64_t>(source) % 4);
+  const auto* words = reinterpret_cast<const uint32_t*>(reinterpret_cast<const uint8_t*>(source) - skew);
+  if (stride == 1 && static_cast<const void*>(words) >= job.source.at<const Bits>(batch, 0, 0) &&
+      static_cast<const void*>(words + 5) <= job.source.at<const Bits>(batch, job.rows - 1, k)) {
     Chunk chunk;
 #pragma unroll
     for (int i = 0; i < 4; ++i) chunk.words[i] = __funnelshift_r(words[i], words[i + 1], 8 * skew);
     return chunk;
   }
 
+  // Past the row's end the last element repeats, so that no load needs a branch.
+  Bits held[kElements];
+#pragma unroll
+  for (int i = 0; i < kElements; ++i) {
+    held[i] = *source;
+    if (column + i + 1 < k) source += stride;
+  }
   Packed<Bits, kElements> elements = {};
 #pragma unroll
-  for (int i = 0; i < kElements; ++i, source += stride) elements.fill(i, i < left ? *source : Bits{});
+  for (int i = 0; i < kElements; ++i) elements.fill(i, held[i]);
   return bit_cast<Chunk>(elements);
 }
 
 template <typename Bits>
-__global__ void __launch_bounds__(kRepackThreads) repack(const __grid_constant__ RepackArguments arguments) {
+__global__ void __launch_bounds__(kRepackThreads, 3) repack(const __grid_constant__ RepackArguments arguments) {
   constexpr int kChunkElements = sizeof(Chunk) / sizeof(Bits);
-  constexpr int kLineChunks = kLineBytes / sizeof(Chunk);
-  constexpr int kRounds = kRepackRows * kLineChunks / kRepackThreads;
-  __shared__ Chunk tile[kRepackRows][kLineChunks + 1];
+  __shared__ Chunk tile[kPanelLines][kLineChunks + 1];
 
-  // Threads, and blocks, follow whichever axis of the source is denser.
-  const bool along_k = arguments.source.column_stride <= arguments.source.row_stride || arguments.rows == 1;
-  const int fast_tiles = along_k ? arguments.k_tiles : arguments.row_tiles;
-  const int slow_tiles = along_k ? arguments.row_tiles : arguments.k_tiles;
+  const bool second = static_cast<int>(blockIdx.x) >= arguments.jobs[0].blocks;
+  const RepackJob& job = arguments.jobs[second ? 1 : 0];
+  const Divisor::Result fast = job.fast_tiles.divide(blockIdx.x - (second ? arguments.jobs[0].blocks : 0));
+  const Divisor::Result slow = job.slow_tiles.divide(fast.quotient);
+  const Divisor::Result matrix = job.inner_batches.divide(slow.quotient);
+  const BatchIndex batch = {matrix.quotient, matrix.remainder};
+  const int first_row = (job.along_k ? slow.remainder : fast.remainder) * kPanelLines;
+  const int first_column = (job.along_k ? fast.remainder : slow.remainder) * kLineChunks * kChunkElements;
+
+  // Stores always run along K. Loads that run down the rows are turned round in shared memory.
+  const int row = threadIdx.x / kLineChunks;
+  const int chunk = threadIdx.x % kLineChunks;
+  const int loaded_row = job.along_k ? row : threadIdx.x % kPanelLines;
+  const int loaded_chunk = job.along_k ? chunk : threadIdx.x / kPanelLines;
   await_previous_kernel();
-
-  for (int64_t index = blockIdx.x; index < arguments.tiles; index += gridDim.x) {
-    const auto fast = static_cast<int>(index % fast_tiles);
-    const auto slow = static_cast<int>(index / fast_tiles % slow_tiles);
-    const auto matrix = static_cast<int>(index / fast_tiles / slow_tiles);
-    const BatchIndex batch = {matrix / arguments.inner_batches, matrix % arguments.inner_batches};
-    const int first_row = (along_k ? slow : fast) * kRepackRows;
-    const int first_column = (along_k ? fast : slow) * kLineChunks * kChunkElements;
-
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const int slot = round * kRepackThreads + threadIdx.x;
-      const int row = along_k ? slot / kLineChunks : slot % kRepackRows;
-      const int chunk = along_k ? slot % kLineChunks : slot / kRepackRows;
-      tile[row][chunk] = gather_chunk<Bits>(arguments, batch, first_row + row, first_column + chunk * kChunkElements);
-    }
+  Chunk bytes = gather_chunk<Bits>(job, arguments.k, batch, first_row + loaded_row, first_column + loaded_chunk * kChunkElements);
+  if (!job.along_k) {
+    tile[loaded_row][loaded_chunk] = bytes;
     __syncthreads();
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const int slot = round * kRepackThreads + threadIdx.x;
-      const int row = first_row + slot / kLineChunks;
-      const int column = first_column + slot % kLineChunks * kChunkElements;
-      if (row < arguments.rows && column < arguments.k) {
-        *reinterpret_cast<Chunk*>(arguments.destination.at<Bits>(batch, row, column)) =
-            tile[slot / kLineChunks][slot % kLineChunks];
-      }
-    }
-    __syncthreads();
+    bytes = tile[row][chunk];
+  }
+
+  const int column = first_column + chunk * kChunkElements;
+  if (first_row + row < job.rows && column < arguments.k) {
+    *reinterpret_cast<Chunk*>(job.destination.at<Bits>(batch, first_row + row, column)) = bytes;
   }
 }
 

@@ -9,15 +9,11 @@ namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
 struct Operand {
-  TensorMap map;
+  TensorMap map;  // its box is a panel if the operand is transposed, else all the rows that one block loads
+  int box_bytes;
   bool transposed;
   bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
   bool has_inner_batches;
-
-  OPFORGE_DEVICE Coordinates panel_at(BatchIndex batch, int row, int k) const {
-    return {transposed ? row : k, transposed ? k : row, has_inner_batches ? batch.inner : 0,
-            has_outer_batches ? batch.outer : 0};
-  }
 };
 
 template <typename Epilogue>
@@ -80,30 +76,47 @@ OPFORGE_DEVICE void for_each_tile(const Arguments<Epilogue>& arguments, Visit vi
   }
 }
 
+template <typename T, int kPanels, bool kToPair>
+OPFORGE_DEVICE void load_panels(uint32_t destination, const Operand& operand, BatchIndex batch, int row, int k,
+                                uint32_t barrier) {
+  const auto load = [&](int panel, int element, int line) {
+    const Coordinates at = {element, line, operand.has_inner_batches ? batch.inner : 0,
+                            operand.has_outer_batches ? batch.outer : 0};
+    if constexpr (kToPair) {
+      load_box_to_pair(destination + panel * kPanelBytes, operand.map, at, barrier);
+    } else {
+      load_box(destination + panel * kPanelBytes, operand.map, at, barrier);
+    }
+  };
+  if (sizeof(T) == 2 && operand.transposed) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) load(panel, row + panel * kPanelLines, k);
+  } else {
+    load(0, k, row);
+  }
+}
+
 template <typename Tile, typename Epilogue>
 OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> ring) {
-  constexpr int kStepElements = kLineBytes / sizeof(typename Epilogue::Product::A);
-  const Operand& a = arguments.a;
-  const Operand& b = arguments.b;
+  using T = typename Epilogue::Product::A;
+  constexpr int kStepElements = kLineBytes / sizeof(T);
+  constexpr int kHalf = Tile::kBPanels / 2;
+  const int own_half = blockIdx.x % 2 * kHalf;
+  const int bytes = (arguments.a.transposed ? Tile::kAPanels : 1) * arguments.a.box_bytes + Tile::kBPanels * kPanelBytes;
 
   for_each_tile<Tile>(arguments, [&](const Work& work) {
+#pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
       const int k = step * kStepElements;
       wait_for_phase(ring.empty(), ring.lap ^ 1);
-      arrive_expecting(ring.full(), Tile::kStageBytes);
-#pragma unroll
-      for (int panel = 0; panel < Tile::kAPanels; ++panel) {
-        load_box(ring.panel(panel), a.map, a.panel_at(work.batch, work.row + panel * kPanelLines, k), ring.full());
-      }
-
-      // In a cluster each block loads half of B, for both.
-      for (int panel = blockIdx.x & (arguments.cluster - 1); panel < Tile::kBPanels; panel += arguments.cluster) {
-        const Coordinates at = b.panel_at(work.batch, work.column + panel * kPanelLines, k);
-        if (arguments.cluster == 1) {
-          load_box(ring.panel(Tile::kAPanels + panel), b.map, at, ring.full());
-        } else {
-          load_box_to_pair(ring.panel(Tile::kAPanels + panel), b.map, at, ring.full());
-        }
+      arrive_expecting(ring.full(), bytes);
+      load_panels<T, Tile::kAPanels, false>(ring.panel(0), arguments.a, work.batch, work.row, k, ring.full());
+      if (arguments.cluster == 1) {
+        load_panels<T, Tile::kBPanels, false>(ring.panel(Tile::kAPanels), arguments.b, work.batch, work.column, k, ring.full());
+      } else {
+        // Each block of the cluster loads half of B, for both.
+        load_panels<T, kHalf, true>(ring.panel(Tile::kAPanels + own_half), arguments.b, work.batch,
+                                    work.column + own_half * kPanelLines, k, ring.full());
       }
     }
   });
@@ -207,7 +220,8 @@ OPFORGE_DEVICE void consume(const Arguments<Epilogue>& arguments, Ring<Tile> rin
       store_strip(Inputs{}, typename Inputs::Positions{}, task, arguments.out, strip, sums, staging, turn);
     }
   });
-  if (lane_index() == 0) wait_for_stores<0>();
+  __syncwarp();
+  if (is_elected()) wait_for_stores<0>();
 }
 
 template <typename Epilogue, typename Tile>
@@ -215,7 +229,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant_
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ uint8_t unaligned[];
   uint8_t* shared = unaligned + (-shared_address(unaligned) & (Tile::kAlignment - 1));
-  const Ring<Tile> ring = {shared_address(shared)};
+  // The shuffle keeps the address in a register; otherwise it is worked out again, slowly, at every step.
+  const Ring<Tile> ring = {__shfl_sync(~0U, shared_address(shared), 0)};
   const int warp = warp_index();
 
   if (threadIdx.x == 0) {
@@ -235,7 +250,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant_
   // A block may not exit while its partner can still signal its barriers.
   if (warp < 4) {
     if constexpr (Tile::kAPanels > 1) shrink_registers<40>();
-    if (threadIdx.x == 0) produce(arguments, ring);
+    if (warp == 0 && is_elected()) produce(arguments, ring);
     if (arguments.cluster > 1) sync_cluster();
   } else {
     if constexpr (Tile::kAPanels > 1) grow_registers<232>();

@@ -20,6 +20,14 @@ struct Coordinates {
 
 constexpr int kBarrierBytes = 8;
 
+// True in one lane of the warp, always the same. Unlike a test of the lane's index, this lets the compiler
+// keep a copy's operands in uniform registers.
+OPFORGE_DEVICE bool is_elected() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
 OPFORGE_DEVICE void init_barrier(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }

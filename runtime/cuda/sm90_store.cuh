@@ -119,7 +119,7 @@ OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const G
     // The store before last used this buffer.
     uint8_t* buffer = staging + turn * kStoreBoxBytes;
     turn ^= 1;
-    if (lane_index() == 0) wait_for_stores<1>();
+    if (is_elected()) wait_for_stores<1>();
     __syncwarp();
 
 #pragma unroll
@@ -129,7 +129,7 @@ OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const G
     }
     show_writes_to_copy_engine();
     __syncwarp();
-    if (lane_index() == 0) {
+    if (is_elected()) {
       store_box(out, {strip.column + box * kBoxColumns, strip.row, strip.batch.inner, strip.batch.outer},
                 shared_address(buffer));
     }

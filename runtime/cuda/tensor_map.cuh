@@ -66,14 +66,16 @@ inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
   return bit_cast<TensorMap>(map);
 }
 
-inline Operand describe_operand(const OperandPlan& plan, int rows, const GemmShape& shape, int element_bytes) {
+// `box_rows` is how many of the operand's rows one block loads at a step.
+inline Operand describe_operand(const OperandPlan& plan, int rows, int box_rows, const GemmShape& shape, int element_bytes) {
   const MapRequest request = {plan.transposed ? transpose(plan.matrix) : plan.matrix,
                               plan.transposed ? shape.k : rows,
                               plan.transposed ? rows : shape.k,
                               element_bytes,
-                              kPanelLines,
+                              plan.transposed ? kPanelLines : box_rows,
                               element_bytes == 4};
-  return {encode_map(request, shape), plan.transposed, plan.matrix.outer_stride != 0, plan.matrix.inner_stride != 0};
+  return {encode_map(request, shape), request.box_lines * kLineBytes, plan.transposed, plan.matrix.outer_stride != 0,
+          plan.matrix.inner_stride != 0};
 }
 
 }  // namespace sm90
