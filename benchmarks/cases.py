@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from opforge._reference.inputs import random_tensor
 from torch import Tensor, bfloat16, float8_e4m3fn, float32, int8
 from torch.nn import functional
-
-from opforge._reference.inputs import random_tensor
 
 
 @dataclass(frozen=True)

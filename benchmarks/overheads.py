@@ -10,9 +10,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
-
 import opforge
+import torch
 
 _LOAD = """
 import json, resource, sys, time

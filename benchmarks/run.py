@@ -8,16 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import opforge
 import tomllib
 import torch
 from cases import MAPS, PRODUCTS, Case, Map
-from overheads import measure_calls, measure_loading
-
-import opforge
 from opforge._bench import accepts
 from opforge._reference.description import read_definitions
 from opforge._timing import Inputs, rotating_inputs, time_rivals
 from opforge._verify import check_call
+from overheads import measure_calls, measure_loading
 
 OPS = Path(__file__).parent.parent / "ops"
 WORKLOADS = tomllib.loads(Path(__file__).with_name("workloads.toml").read_text())

@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
-
 import opforge
+import torch
 
 
 class Int8Layer(torch.nn.Module):

@@ -31,7 +31,8 @@ ExitCode run(const Strings& words) {
   text.resize(std::cin.gcount());
   const Source source(words[2], text);
   try {
-    const auto [library, files] = compile(words[1], source, words[3] == "stable" ? Binding::kStable : Binding::kLibtorch);
+    const auto [library, files] =
+        compile(words[1], source, words[3] == "stable" ? Binding::kStable : Binding::kLibtorch);
     if (generates) {
       write_project(words[4], library.name, files);
     } else {

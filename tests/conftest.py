@@ -3,9 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import BINDINGS, DESCRIPTIONS, Bench
-
 from opforge import _cache, _generator, _toolchain
+from support import BINDINGS, DESCRIPTIONS, Bench
 
 CPU = pytest.param("cpu")
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import torch
-
 from opforge._generator import Description
 from opforge._loader import load_description
 from opforge._reference.description import read_definitions

@@ -29,7 +29,7 @@ def create_environment() -> None:
     # which --system-site-packages would look past.
     lends = importlib.util.find_spec("torch") is not None and importlib.util.find_spec("pip") is not None
     venv.create(VENV, with_pip=not lends, symlinks=True)
-    paths = [ROOT / "python", *(site.getsitepackages() + [site.getusersitepackages()] if lends else [])]
+    paths = [ROOT / "python", *([*site.getsitepackages(), site.getusersitepackages()] if lends else [])]
     (next(VENV.glob("lib/python*/site-packages")) / "opforge.pth").write_text("".join(f"{path}\n" for path in paths))
     command = VENV / "bin" / "opforge"
     command.write_text('#!/bin/sh\nexec "$(dirname "$0")/python" -m opforge "$@"\n')

@@ -21,10 +21,10 @@ std::vector<const Expr*> bind_arguments(const CallSite& call, std::span<const Sl
     const bool named = argument.kind == Expr::Kind::kKeyword;
     const size_t slot = named ? position(argument.text) : std::ranges::find(bound, nullptr) - bound.begin();
     if (slot == slots.size()) {
-      throw DescriptionError(argument.span,
-                             named ? cat(function, " has no argument '", argument.text, '\'')
-                                   : cat("too many arguments for ", function),
-                             cat("it takes ", join(names, ", ")));
+      throw DescriptionError(
+          argument.span,
+          named ? cat(function, " has no argument '", argument.text, '\'') : cat("too many arguments for ", function),
+          cat("it takes ", join(names, ", ")));
     }
     if (bound[slot] != nullptr) throw DescriptionError(argument.span, cat('\'', names[slot], "' is given twice"));
     bound[slot] = named ? argument.children.data() : &argument;

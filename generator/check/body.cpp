@@ -67,9 +67,11 @@ class BodyChecker {
       return local.first != target.text && body_.beneath_views(local.second) == storage;
     };
     const Value& value = body_.values[storage];
-    if (value.is_tensor && (value.kind == Value::Kind::kArgument || std::ranges::any_of(expressions_.locals(), shares))) {
-      throw DescriptionError(target.span, "in PyTorch this would also change an argument or another name",
-                             cat("write ", target.text, " = ", target.text, " + ...; to change an argument, out[...] += ..."));
+    if (value.is_tensor &&
+        (value.kind == Value::Kind::kArgument || std::ranges::any_of(expressions_.locals(), shares))) {
+      throw DescriptionError(
+          target.span, "in PyTorch this would also change an argument or another name",
+          cat("write ", target.text, " = ", target.text, " + ...; to change an argument, out[...] += ..."));
     }
   }
 
@@ -82,10 +84,12 @@ class BodyChecker {
     }
     for (const Expr& item : std::span(target.children).subspan(1)) {
       if (item.kind == Expr::Kind::kEllipsis || item.kind == Expr::Kind::kWholeSlice) continue;
-      throw DescriptionError(item.span, "a write covers the whole argument", "write out[...], and pass a view for a part");
+      throw DescriptionError(item.span, "a write covers the whole argument",
+                             "write out[...], and pass a view for a part");
     }
     if (signature_.result_type) {
-      throw DescriptionError(signature_.result_span, "an op that writes into an argument returns nothing", "write -> None");
+      throw DescriptionError(signature_.result_span, "an op that writes into an argument returns nothing",
+                             "write -> None");
     }
 
     const Shape out = body_.values[expressions_.check(target)].shape();

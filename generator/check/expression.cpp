@@ -46,8 +46,9 @@ std::optional<double> as_infinity(const Expr& call) {
 
 [[noreturn]] void refuse_function(const Expr& callee) {
   const std::string& name = callee.text;
-  if (name.starts_with("conv") || is_one_of(name, "pad cat stack chunk split view reshape flatten permute movedim "
-                                                  "expand squeeze unsqueeze einsum grouped_mm")) {
+  if (name.starts_with("conv") || is_one_of(name,
+                                            "pad cat stack chunk split view reshape flatten permute movedim "
+                                            "expand squeeze unsqueeze einsum grouped_mm")) {
     throw DescriptionError(callee.focus, cat('\'', name, "' cannot be fused into an op"),
                            "apply it before or after the call");
   }
@@ -76,7 +77,8 @@ ValueId ExpressionChecker::check(const Expr& expr) {
     case Expr::Kind::kCall:
       return check_call(expr);
     case Expr::Kind::kUnary:
-      return expr.text == "+" ? check(expr.children[0]) : apply_operator(expr.text, {check(expr.children[0])}, expr.focus);
+      return expr.text == "+" ? check(expr.children[0])
+                              : apply_operator(expr.text, {check(expr.children[0])}, expr.focus);
     case Expr::Kind::kBinary:
       return apply_operator(expr.text, {check(expr.children[0]), check(expr.children[1])}, expr.focus);
     default:
@@ -101,9 +103,9 @@ ValueId ExpressionChecker::check_name(const Expr& name) {
   if (const std::optional<size_t> index = signature_.find(name.text)) {
     const Parameter& parameter = signature_.parameters[*index];
     if (parameter.kind == Parameter::Kind::kIntList || parameter.kind == Parameter::Kind::kDType) {
-      throw DescriptionError(name.span, cat('\'', name.text, "' is not a number"),
-                             parameter.has_dtype() ? cat("use it as x.to(", name.text, ')')
-                                                   : cat("pick an item: ", name.text, "[0]"));
+      throw DescriptionError(
+          name.span, cat('\'', name.text, "' is not a number"),
+          parameter.has_dtype() ? cat("use it as x.to(", name.text, ')') : cat("pick an item: ", name.text, "[0]"));
     }
     return add({.kind = Value::Kind::kArgument,
                 .span = name.span,
@@ -164,7 +166,8 @@ ValueId ExpressionChecker::check_call(const Expr& expr) {
     throw DescriptionError(callee.span, "this is not a function");
   }
   if (callee.kind == Expr::Kind::kName && is_declared(callee.text)) {
-    throw DescriptionError(callee.span, cat('\'', callee.text, "' is a value here, and hides any function of that name"),
+    throw DescriptionError(callee.span,
+                           cat('\'', callee.text, "' is a value here, and hides any function of that name"),
                            cat("rename it, or write torch.", callee.text));
   }
   if (const std::optional<double> infinity = as_infinity(expr)) return literal(*infinity, expr.span);
@@ -215,7 +218,8 @@ std::optional<ValueId> ExpressionChecker::call_table_function(const CallSite& ca
     for (size_t i = 0; i < bound.size(); ++i) {
       const Slot& slot = function.slots[i];
       if (!slot.setting.empty()) continue;
-      operands.push_back(bound[i] != nullptr ? check(*bound[i]) : literal(slot.default_number.value(), call.callee->focus));
+      operands.push_back(bound[i] != nullptr ? check(*bound[i])
+                                             : literal(slot.default_number.value(), call.callee->focus));
     }
     return apply(function, std::move(operands), call.callee->focus);
   }
@@ -306,7 +310,8 @@ ValueId ExpressionChecker::product(ValueId a, ValueId b, Span span) {
   }
   for (const ValueId side : {a, b}) {
     const Value& operand = body_.values[body_.beneath_views(side)];
-    if (!operand.is_tensor) throw DescriptionError(operand.span, "a matrix product needs tensors, but this is a number");
+    if (!operand.is_tensor)
+      throw DescriptionError(operand.span, "a matrix product needs tensors, but this is a number");
     if (operand.kind != Value::Kind::kArgument) {
       throw DescriptionError(operand.span, "arithmetic on an operand of a matrix product cannot be fused",
                              "do it in an op of its own, or apply it to the product: alpha * (a @ b)");
@@ -333,7 +338,8 @@ ValueId ExpressionChecker::transpose(ValueId matrix, Span span) {
 }
 
 ValueId ExpressionChecker::view(ValueId operand, ShapeRule rule, Span span) {
-  return add({.kind = Value::Kind::kView, .span = span, .is_tensor = true, .operands = {operand}, .rule = std::move(rule)});
+  return add(
+      {.kind = Value::Kind::kView, .span = span, .is_tensor = true, .operands = {operand}, .rule = std::move(rule)});
 }
 
 ValueId ExpressionChecker::literal(Literal number, Span span) { return add({.span = span, .literal = number}); }
@@ -356,7 +362,8 @@ bool ExpressionChecker::is_module(const Expr& expr) const {
   if (expr.kind == Expr::Kind::kName) {
     return is_one_of(expr.text, "torch F math nn") && !locals_.contains(expr.text) && !signature_.find(expr.text);
   }
-  return expr.kind == Expr::Kind::kAttribute && is_one_of(expr.text, "nn functional special") && is_module(expr.children[0]);
+  return expr.kind == Expr::Kind::kAttribute && is_one_of(expr.text, "nn functional special") &&
+         is_module(expr.children[0]);
 }
 
 }  // namespace opforge::gen

@@ -22,8 +22,9 @@ void check_library_name(const std::string& name) {
   const std::string hint = "the file's name is the library's, so rename the file";
   if (!is_identifier(name) || name.starts_with('_') || name.size() > kMaxNameLength || is_python_keyword(name)) {
     throw DescriptionError(std::nullopt,
-                           cat('\'', name, "' cannot name a library: it must be a Python name of ASCII letters, "
-                                           "digits and _ that starts with a letter"),
+                           cat('\'', name,
+                               "' cannot name a library: it must be a Python name of ASCII letters, "
+                               "digits and _ that starts with a letter"),
                            hint);
   }
   if (is_one_of(name, kTakenLibraryNames)) {
@@ -56,12 +57,14 @@ void check_same_schema(const Op& op, const Definition& added, Span name) {
   const std::vector<Parameter>& own = added.signature.parameters;
   for (size_t i = 0; i < std::min(own.size(), op.parameters().size()); ++i) {
     if (schema_part(own[i]) == schema_part(op.parameters()[i])) continue;
-    throw DescriptionError(own[i].span, cat("this differs from the argument '", op.parameters()[i].name, "' of the first ", op.name),
+    throw DescriptionError(own[i].span,
+                           cat("this differs from the argument '", op.parameters()[i].name, "' of the first ", op.name),
                            hint);
   }
   if (own.size() != op.parameters().size()) {
-    throw DescriptionError(name, cat("the first ", op.name, " has ", op.parameters().size(), " arguments, and this has ", own.size()),
-                           hint);
+    throw DescriptionError(
+        name, cat("the first ", op.name, " has ", op.parameters().size(), " arguments, and this has ", own.size()),
+        hint);
   }
   if (added.body.written != op.written()) {
     throw DescriptionError(name, cat("every ", op.name, " must write into the same argument, or none"));

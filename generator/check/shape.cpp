@@ -12,7 +12,8 @@ using syntax::Expr;
 
 void check_rank(const Shape& shape, Span span) {
   if (shape.sizes.size() <= kMaxRank) return;
-  throw DescriptionError(span, cat("a shape may name at most ", kMaxRank, " dimensions"), "use ... for the leading ones");
+  throw DescriptionError(span, cat("a shape may name at most ", kMaxRank, " dimensions"),
+                         "use ... for the leading ones");
 }
 
 Shape broadcast_pair(const Shape& a, const Shape& b, Span span) {

@@ -28,7 +28,8 @@ void collect_choices(const Expr& expr, const DTypeVariables& earlier, std::vecto
 void read_int_list(const Expr& annotation, Parameter& parameter) {
   const Expr& length = annotation.children[1];
   if (annotation.children.size() != 2 || length.kind != Expr::Kind::kInteger) {
-    throw DescriptionError(annotation.span, "int[n] is a list of n ints", "for a tensor, write int32[...] or int64[...]");
+    throw DescriptionError(annotation.span, "int[n] is a list of n ints",
+                           "for a tensor, write int32[...] or int64[...]");
   }
   if (length.integer < 1 || length.integer > static_cast<int64_t>(kMaxRank)) {
     throw DescriptionError(length.span, cat("a list has 1 to ", kMaxRank, " ints"));
@@ -46,8 +47,9 @@ void read_annotation(const Expr& annotation, const DTypeVariables& variables, Pa
     parameter.kind = Kind::kDType;
     parameter.type = check_type_name(annotation, variables);
     if (parameter.type.dtype != nullptr) {
-      throw DescriptionError(annotation.span, "a tensor needs a shape",
-                             cat("as in ", parameter.type.dtype->name, "[M, N], or ", parameter.type.dtype->name, "[...]"));
+      throw DescriptionError(
+          annotation.span, "a tensor needs a shape",
+          cat("as in ", parameter.type.dtype->name, "[M, N], or ", parameter.type.dtype->name, "[...]"));
     }
   } else if (annotation.children[0].is_name("int")) {
     read_int_list(annotation, parameter);
@@ -89,11 +91,13 @@ void read_default(const Expr& expr, const DTypeVariables& variables, Parameter& 
       throw DescriptionError(expr.span, cat("this default must be one of the dtypes of ", parameter.type.variable));
     }
   } else if (parameter.kind != Kind::kIntList || (expr.kind != Expr::Kind::kTuple && expr.kind != Expr::Kind::kList)) {
-    parameter.default_numbers.assign(std::max<size_t>(parameter.list_length, 1), read_default_number(expr, parameter.kind));
+    parameter.default_numbers.assign(std::max<size_t>(parameter.list_length, 1),
+                                     read_default_number(expr, parameter.kind));
   } else if (expr.children.size() != parameter.list_length) {
     throw DescriptionError(expr.span, cat("this default must have ", parameter.list_length, " values"));
   } else {
-    for (const Expr& item : expr.children) parameter.default_numbers.push_back(read_default_number(item, parameter.kind));
+    for (const Expr& item : expr.children)
+      parameter.default_numbers.push_back(read_default_number(item, parameter.kind));
   }
 }
 
@@ -140,8 +144,9 @@ void check_size_name(const syntax::Name& name, const Signature& signature, const
   check_new_name(name);
   const std::optional<size_t> argument = signature.find(name.text);
   if (variables.contains(name.text) || (argument && signature.parameters[*argument].kind != Kind::kInt)) {
-    throw DescriptionError(name.span, cat('\'', name.text, "' is ", argument ? "an argument that is no int" : "a dtype variable",
-                                          ", so it cannot be a size"));
+    throw DescriptionError(name.span,
+                           cat('\'', name.text, "' is ", argument ? "an argument that is no int" : "a dtype variable",
+                               ", so it cannot be a size"));
   }
   if (!is_known_size(signature, name.text)) {
     throw DescriptionError(name.span, cat("no call would give the size '", name.text, "' a value"),
@@ -175,7 +180,8 @@ void read_option(const Expr& option, Signature& signature) {
 void read_result(const Expr& result, const DTypeVariables& variables, Signature& signature) {
   signature.result_span = result.span;
   if (result.is_name("None")) return;
-  if (result.kind == Expr::Kind::kTuple) throw DescriptionError(result.span, "an op has one result", "write an op for each");
+  if (result.kind == Expr::Kind::kTuple)
+    throw DescriptionError(result.span, "an op has one result", "write an op for each");
   const bool has_shape = result.kind == Expr::Kind::kIndex;
   signature.result_type = check_type_name(has_shape ? result.children[0] : result, variables);
   check_is_fixed(*signature.result_type, signature, result.span);
@@ -230,8 +236,9 @@ Signature check_signature(const syntax::Function& function, const DTypeVariables
 TypeName check_type_name(const Expr& expr, const DTypeVariables& variables) {
   const bool qualified = expr.kind == Expr::Kind::kAttribute && expr.children[0].is_name("torch");
   if (expr.kind != Expr::Kind::kName && !qualified) {
-    throw DescriptionError(expr.span, "expected a dtype, such as float16",
-                           expr.text == "|" ? "for a choice of dtypes, define T = float16 | bfloat16 above the op" : "");
+    throw DescriptionError(
+        expr.span, "expected a dtype, such as float16",
+        expr.text == "|" ? "for a choice of dtypes, define T = float16 | bfloat16 above the op" : "");
   }
   if (!qualified && variables.contains(expr.text)) return {.variable = expr.text};
   if (const DType* dtype = find_dtype(expr.text)) return {.dtype = dtype};
@@ -244,7 +251,8 @@ TypeName check_type_name(const Expr& expr, const DTypeVariables& variables) {
 
 void check_is_fixed(const TypeName& type, const Signature& signature, Span span) {
   const auto fixes = [&](const Parameter& parameter) {
-    return (parameter.is_required_tensor() || parameter.kind == Kind::kDType) && parameter.type.variable == type.variable;
+    return (parameter.is_required_tensor() || parameter.kind == Kind::kDType) &&
+           parameter.type.variable == type.variable;
   };
   if (type.variable.empty() || std::ranges::any_of(signature.parameters, fixes)) return;
   throw DescriptionError(span, cat("no call would give the dtype variable '", type.variable, "' a value"),

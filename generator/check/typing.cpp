@@ -20,7 +20,8 @@ std::vector<Variant> enumerate_choices(const Signature& signature, const DTypeVa
       variants = std::move(extended);
     }
     if (variants.size() > room) {
-      throw DescriptionError(parameter.span, cat("a description may have at most ", kMaxVariants, " dtype combinations"),
+      throw DescriptionError(parameter.span,
+                             cat("a description may have at most ", kMaxVariants, " dtype combinations"),
                              "each is compiled; use fewer dtype variables");
     }
   }
@@ -53,7 +54,8 @@ void check_default(const Parameter& parameter, const Variant& variant, bool has_
   const auto is_whole_below = [&](double bound) { return value == std::floor(value) && std::abs(value) < bound; };
   if (parameter.kind == Parameter::Kind::kScalar && variant.scalar == Number::kInteger &&
       !is_whole_below(has_product ? 0x1p31 : 0x1p53)) {
-    throw DescriptionError(parameter.span, "this op computes in integers, so a Scalar must be a whole number in their range",
+    throw DescriptionError(parameter.span,
+                           "this op computes in integers, so a Scalar must be a whole number in their range",
                            "declare it as float instead");
   }
   if (!parameter.is_tensor()) return;
@@ -87,7 +89,9 @@ ValueType function_type(const Value& value, const Body& body, const Variant& var
     throw DescriptionError(value.span, "where's condition must be bool", "compare it: x > 0");
   }
 
-  Number common = rule == TypeRule::kFloat ? Number::kFloat32 : rule == TypeRule::kKeep ? Number::kInteger : Number::kBool;
+  Number common = rule == TypeRule::kFloat  ? Number::kFloat32
+                  : rule == TypeRule::kKeep ? Number::kInteger
+                                            : Number::kBool;
   for (const ValueId operand : value.operands) {
     const bool is_tensor = body.values[operand].is_tensor;
     common = std::max(common, is_tensor ? number_of(operand) : std::min(number_of(operand), Number::kFloat32));
@@ -143,9 +147,9 @@ std::vector<Variant> type_variants(const Definition& definition, const DTypeVari
   }
 
   if (std::ranges::count(variants, signature.precision, &Variant::precision) == 0) {
-    throw DescriptionError(signature.precision_span, cat("this precision is for products of ",
-                                                         affected == Operands::kFloat32 ? "float32" : "fp8",
-                                                         ", and the op has none"));
+    throw DescriptionError(signature.precision_span,
+                           cat("this precision is for products of ", affected == Operands::kFloat32 ? "float32" : "fp8",
+                               ", and the op has none"));
   }
   return variants;
 }

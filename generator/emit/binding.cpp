@@ -15,7 +15,8 @@ std::string_view constant_of(const DType& dtype, Binding binding) {
 
 std::string spell_size(const syntax::Expr& size, bool is_operand) {
   if (size.kind == syntax::Expr::Kind::kInteger) return size.text;
-  if (size.kind == syntax::Expr::Kind::kName) return is_operand ? cat("Size(", quote(size.text), ')') : quote(size.text);
+  if (size.kind == syntax::Expr::Kind::kName)
+    return is_operand ? cat("Size(", quote(size.text), ')') : quote(size.text);
   const std::string text = cat(spell_size(size.children[0], true), ' ', size.text == "//" ? "/" : size.text, ' ',
                                spell_size(size.children[1], true));
   return is_operand ? cat('(', text, ')') : text;

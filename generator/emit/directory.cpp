@@ -14,7 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kRecordName = ".opforge-files";
-constexpr std::string_view kRecordHeading = "# Written by opforge, with the hash of each file that it may replace, for ";
+constexpr std::string_view kRecordHeading =
+    "# Written by opforge, with the hash of each file that it may replace, for ";
 
 std::string read_file(const fs::path& path) {
   const std::ifstream stream(path, std::ios::binary);
@@ -46,7 +47,8 @@ Record read_record(const fs::path& directory, const std::string& library) {
   Record record;
   for (const std::string& line : std::span(lines).subspan(1)) {
     const Strings parts = split(line, ' ');
-    const bool stays_inside = parts.size() == 2 && !parts[1].starts_with('/') && parts[1].find("..") == std::string::npos;
+    const bool stays_inside =
+        parts.size() == 2 && !parts[1].starts_with('/') && parts[1].find("..") == std::string::npos;
     if (stays_inside) record.emplace(parts[1], parts[0]);
   }
   return record;

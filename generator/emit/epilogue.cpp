@@ -23,7 +23,10 @@ struct Code {
 };
 
 std::string cpp_type(Number number) {
-  return number == Number::kBool ? "bool" : number == Number::kInteger ? "int64_t" : number == Number::kFloat32 ? "float" : "double";
+  return number == Number::kBool      ? "bool"
+         : number == Number::kInteger ? "int64_t"
+         : number == Number::kFloat32 ? "float"
+                                      : "double";
 }
 
 int precedence_of(std::string_view cpp_operator) {
@@ -39,10 +42,11 @@ Code spell(const Literal& literal, const std::string& type) {
   }
   if (std::isinf(real)) return {cat("static_cast<", type, ">(", real < 0 ? "-" : "", "infinity())"), type};
   const double magnitude = std::abs(real);
-  const bool fits_float = real == 0 || (magnitude >= std::numeric_limits<float>::min() &&
-                                        magnitude <= std::numeric_limits<float>::max());
+  const bool fits_float =
+      real == 0 || (magnitude >= std::numeric_limits<float>::min() && magnitude <= std::numeric_limits<float>::max());
   if (type == "float" && !fits_float) return {cat("static_cast<float>(", spell_float(real), ')'), type};
-  return {spell_float(real) + (type == "float" ? "f" : ""), type, std::signbit(real) ? syntax::kUnaryPrecedence : kAtom};
+  return {spell_float(real) + (type == "float" ? "f" : ""), type,
+          std::signbit(real) ? syntax::kUnaryPrecedence : kAtom};
 }
 
 Code convert(const Code& code, const std::string& type) {
@@ -76,16 +80,18 @@ class EpilogueWriter {
     Strings typenames;
     for (const auto& variable : variables_) typenames.push_back("typename " + variable.second);
 
-    return fill("epilogue_struct.h",
-                {{"signature", quote_signature(definition_, "//", 0)},
-                 {"template", typenames.empty() ? "" : cat("template <", join(typenames, ", "), '>')},
-                 {"name", name},
-                 {"types", join(types_, "\n")},
-                 {"members", members.empty() ? "" : join(members, "\n") + "\n\n"},
-                 {"quoted_body", join(quoted, "\n")},
-                 {"head", fold(cat("OPFORGE_HOST_DEVICE ", result.type, " operator()(", join(parameters, ", "), ") const {"), 2)},
-                 {"statements", join(statements_, "\n")},
-                 {"return", fold(cat("return ", result.text, ';'), 4)}});
+    return fill(
+        "epilogue_struct.h",
+        {{"signature", quote_signature(definition_, "//", 0)},
+         {"template", typenames.empty() ? "" : cat("template <", join(typenames, ", "), '>')},
+         {"name", name},
+         {"types", join(types_, "\n")},
+         {"members", members.empty() ? "" : join(members, "\n") + "\n\n"},
+         {"quoted_body", join(quoted, "\n")},
+         {"head",
+          fold(cat("OPFORGE_HOST_DEVICE ", result.type, " operator()(", join(parameters, ", "), ") const {"), 2)},
+         {"statements", join(statements_, "\n")},
+         {"return", fold(cat("return ", result.text, ';'), 4)}});
   }
 
   EpilogueUse use(const std::string& name) const {
@@ -123,7 +129,8 @@ class EpilogueWriter {
           read.by_row ? (read.by_column ? "PerElement" : "PerRow") : (read.by_column ? "PerColumn" : "PerMatrix");
       inputs.push_back(cat(kind, '<', spell_type(parameter_at(read.parameter).type), '>'));
       input_names_.push_back(scope_.declare(parameter_at(read.parameter).name));
-      inputs_.push_back(cat(cpp_type(variant_.dtype_of(parameter_at(read.parameter).type).number), ' ', input_names_.back()));
+      inputs_.push_back(
+          cat(cpp_type(variant_.dtype_of(parameter_at(read.parameter).type).number), ' ', input_names_.back()));
     }
     types_.push_back(fold(cat("using Inputs = InputList<", join(inputs, ", "), ">;"), 2));
     types_.push_back(cat("using Result = ", spell_type(definition_.result_type()), ';'));
@@ -157,8 +164,10 @@ class EpilogueWriter {
     // The kernels read an absent tensor as 0.
     const std::string& name = input_names_[*step.input];
     if (parameter.default_numbers.empty() || as_double(parameter.default_numbers[0]) == 0) return {name, type};
-    const Code present = member(
-        {.kind = Member::Kind::kPresence, .parameter = value.parameter, .type = "bool", .name = "has_" + parameter.name});
+    const Code present = member({.kind = Member::Kind::kPresence,
+                                 .parameter = value.parameter,
+                                 .type = "bool",
+                                 .name = "has_" + parameter.name});
     return {cat('(', present.text, " ? ", name, " : ", spell(parameter.default_numbers[0], type).text, ')'), type};
   }
 
@@ -202,7 +211,7 @@ class EpilogueWriter {
       case Value::Kind::kSize:
         return member({.kind = Member::Kind::kSize, .size = value.name, .type = type, .name = value.name});
       case Value::Kind::kProduct: {
-        const Code sum = {scope_.declare(value.name.empty() ? "acc" : value.name), accumulator_type()};
+        Code sum = {scope_.declare(value.name.empty() ? "acc" : value.name), accumulator_type()};
         product_ = cat(sum.type, ' ', sum.text);
         return sum;
       }

@@ -46,7 +46,9 @@ size_t choose_break(std::string_view text, size_t room) {
     const char before = text[i - 1];
     if (before == '"') in_string = !in_string;
     if (in_string) continue;
-    depth += before == '(' || before == '[' || before == '{' ? 1 : before == ')' || before == ']' || before == '}' ? -1 : 0;
+    depth += before == '(' || before == '[' || before == '{'   ? 1
+             : before == ')' || before == ']' || before == '}' ? -1
+                                                               : 0;
     const bool breakable = text[i] == ' ' && (std::string_view(",+-*/&|").find(before) != std::string_view::npos ||
                                               text.substr(0, i).ends_with(" and"));
     if (!breakable || i < room / 2 || depth > best_depth) continue;

@@ -14,7 +14,8 @@ constexpr std::string_view kKeywords =
     "typename typeof union unsigned using virtual void volatile wchar_t xor xor_eq";
 
 // Object-like macros of GCC and the C library that do not start with a capital.
-constexpr std::string_view kMacros = "errno h_errno i386 linux math_errhandling sched_priority stderr stdin stdout unix";
+constexpr std::string_view kMacros =
+    "errno h_errno i386 linux math_errhandling sched_priority stderr stdin stdout unix";
 constexpr std::string_view kMacroPrefixes = "cuda cuCtx cuMem cuStream pthread_ sa_ si_ sigev_ st_";
 
 // What emitted functions call, besides the tables' own names.

@@ -31,9 +31,10 @@ std::string emit_kernel(const Library& library, const PlannedOp& planned) {
     for (size_t i = 0; i < definition.variants.size(); ++i, ++number) {
       const std::string& type = planned.epilogues.uses[number].type;
       if (!instantiated.insert(type).second) continue;
-      instances.push_back(fill("kernel_instance.cu", {{"number", cat(number)},
-                                                      {"epilogue", type},
-                                                      {"problem", has_product ? "GemmProblem" : "ElementwiseProblem"}}));
+      instances.push_back(
+          fill("kernel_instance.cu", {{"number", cat(number)},
+                                      {"epilogue", type},
+                                      {"problem", has_product ? "GemmProblem" : "ElementwiseProblem"}}));
     }
   }
   return fill("kernel.cu", {{"library", library.name},
@@ -47,7 +48,8 @@ std::string emit_kernel(const Library& library, const PlannedOp& planned) {
 void add_runtime(Files& files, Binding binding) {
   const std::string_view other_adapter = binding == Binding::kStable ? "torch/libtorch.h" : "torch/stable.h";
   for (const EmbeddedFile& file : embedded_files()) {
-    if (file.path.starts_with("runtime/") && !file.path.ends_with(other_adapter)) files[cat("opforge_", file.path)] = file.text;
+    if (file.path.starts_with("runtime/") && !file.path.ends_with(other_adapter))
+      files[cat("opforge_", file.path)] = file.text;
   }
 }
 
@@ -76,7 +78,8 @@ Files emit_project(const Library& library, Binding binding) {
   files[library.name + "/_registrations.py"] = emit_registrations(library, ops);
   files[library.name + "/py.typed"] = "";
   files["setup.py"] = fill("setup.py", {{"library", library.name}, {"kernels", join(quoted_kernels, "\n")}});
-  files["pyproject.toml"] = fill("pyproject.toml", {{"library", library.name}, {"least_torch", binding == Binding::kStable ? "2.10" : "2.4"}});
+  files["pyproject.toml"] = fill(
+      "pyproject.toml", {{"library", library.name}, {"least_torch", binding == Binding::kStable ? "2.10" : "2.4"}});
   files["CMakeLists.txt"] = fill("CMakeLists.txt", {{"library", library.name}, {"kernels", join(kernels, "\n")}});
   add_runtime(files, binding);
   return files;

@@ -37,9 +37,11 @@ std::string function_head(const std::string& name, const Op& op) {
     starred = parameter.keyword_only;
     items.push_back(cat(parameter.name, ": ", annotation(parameter)));
     if (!parameter.has_default) continue;
-    items.back() += " = " + (parameter.default_dtype != nullptr ? torch_dtype(*parameter.default_dtype) : spell_default(parameter));
+    items.back() +=
+        " = " + (parameter.default_dtype != nullptr ? torch_dtype(*parameter.default_dtype) : spell_default(parameter));
   }
-  return fold(cat("def ", name, '(', join(items, ", "), ") -> ", op.written() ? "None" : "_Tensor", ':'), 0, "        ");
+  return fold(cat("def ", name, '(', join(items, ", "), ") -> ", op.written() ? "None" : "_Tensor", ':'), 0,
+              "        ");
 }
 
 std::string tuple_of(const Strings& items) { return cat('(', join(items, ", "), items.size() == 1 ? ",)" : ")"); }
@@ -47,7 +49,8 @@ std::string tuple_of(const Strings& items) { return cat('(', join(items, ", "), 
 std::string spell_shape(const Shape& shape) {
   Strings items;
   if (shape.has_leading) {
-    items.push_back(shape.least_leading_rank > 0 ? cat("*_padded(_leading, ", shape.least_leading_rank, ')') : "*_leading");
+    items.push_back(shape.least_leading_rank > 0 ? cat("*_padded(_leading, ", shape.least_leading_rank, ')')
+                                                 : "*_leading");
   }
   for (const Size& size : shape.sizes) items.push_back(size.text());
   return tuple_of(items);
@@ -56,7 +59,8 @@ std::string spell_shape(const Shape& shape) {
 Strings bind_sizes(const Signature& signature) {
   Strings lines;
   const auto fixes_leading = [](const Parameter& p) { return p.is_required_tensor() && p.shape.has_leading; };
-  if (const auto source = std::ranges::find_if(signature.parameters, fixes_leading); source != signature.parameters.end()) {
+  if (const auto source = std::ranges::find_if(signature.parameters, fixes_leading);
+      source != signature.parameters.end()) {
     const int named = source->shape.named_rank();
     lines.push_back(cat("_leading = ", source->name, ".shape", named == 0 ? "" : cat("[:-", named, ']')));
   }
@@ -76,9 +80,11 @@ std::string emit_definition(const Definition& definition, const Fusion& fusion) 
   Strings shapes;
   for (const Parameter& parameter : parameters) {
     if (parameter.has_dtype()) typed.push_back(parameter.name);
-    if (parameter.is_tensor()) shapes.push_back(cat("_has_shape(", parameter.name, ", ", spell_shape(parameter.shape), ')'));
+    if (parameter.is_tensor())
+      shapes.push_back(cat("_has_shape(", parameter.name, ", ", spell_shape(parameter.shape), ')'));
     if (!parameter.is_required_tensor()) continue;
-    ranks.push_back(cat(parameter.name, ".dim() ", parameter.shape.has_leading ? ">= " : "== ", parameter.shape.named_rank()));
+    ranks.push_back(
+        cat(parameter.name, ".dim() ", parameter.shape.has_leading ? ">= " : "== ", parameter.shape.named_rank()));
   }
   Strings variants;
   for (const Variant& variant : definition.variants) {
@@ -86,12 +92,14 @@ std::string emit_definition(const Definition& definition, const Fusion& fusion) 
     for (const Parameter& parameter : parameters) {
       if (parameter.has_dtype()) dtypes.push_back(torch_dtype(variant.dtype_of(parameter.type)));
     }
-    variants.push_back(fold(cat(tuple_of(dtypes), ": ", torch_dtype(variant.dtype_of(definition.result_type())), ','), 8));
+    variants.push_back(
+        fold(cat(tuple_of(dtypes), ": ", torch_dtype(variant.dtype_of(definition.result_type())), ','), 8));
   }
 
   const std::string anchor = std::ranges::find_if(parameters, &Parameter::is_required_tensor)->name;
   const std::string layout = fusion.layout_source ? ", layout_source=" + parameters[*fusion.layout_source].name : "";
-  const std::string result = cat(" _empty(", spell_shape(definition.body.placement.result), ", _dtype, ", anchor, ".device", layout, ')');
+  const std::string result =
+      cat(" _empty(", spell_shape(definition.body.placement.result), ", _dtype, ", anchor, ".device", layout, ')');
   const auto condition = [](const Strings& parts, size_t indent) {
     const std::string line = cat("if ", join(parts, " and "), ':');
     return fold(line, indent) == line ? line : fold(cat("if (", join(parts, " and "), "):"), indent, "        ");
@@ -143,7 +151,8 @@ std::string emit_registrations(const Library& library, const std::vector<Planned
     fakes.push_back(emit_fake(library, planned));
     entries.push_back(cat(quote(planned.op->name), ": _fake_", planned.op->name, ','));
   }
-  return fill("registrations.py", {{"library", library.name}, {"fakes", join(fakes, "\n\n")}, {"entries", join(entries, "\n")}});
+  return fill("registrations.py",
+              {{"library", library.name}, {"fakes", join(fakes, "\n\n")}, {"entries", join(entries, "\n")}});
 }
 
 std::string emit_package_init(const Library& library) {

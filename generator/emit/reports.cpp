@@ -21,8 +21,9 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
   const std::string_view precision = variant.precision == Precision::kTf32   ? " as tf32"
                                      : variant.precision == Precision::kFast ? " without promotion"
                                                                              : "";
-  return cat(a.name, " @ ", b.name, precision, " -> ", result, ": ", on_tensor_cores ? "sm90 (wgmma), sm80 (mma.sync), " : "",
-             "simt (", a.operands == Operands::kInt8 ? "dp4a" : "fma", "), cpu");
+  return cat(a.name, " @ ", b.name, precision, " -> ", result, ": ",
+             on_tensor_cores ? "sm90 (wgmma), sm80 (mma.sync), " : "", "simt (",
+             a.operands == Operands::kInt8 ? "dp4a" : "fma", "), cpu");
 }
 
 }  // namespace

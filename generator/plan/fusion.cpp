@@ -120,7 +120,11 @@ class Fuser {
     for (const int axis : access.axes) {
       read.axes += axis == kSummedAxis ? 'k' : axis == kUnitAxis ? '1' : fusion_.result_axes[axis];
     }
-    if (operands_.empty()) return read;
+    if (operands_.empty()) {
+      read.by_column = result_.sizes.empty() ? parameters_[access.parameter].shape.has_leading
+                                             : std::ranges::count(access.axes, result_.named_rank() - 1) > 0;
+      return read;
+    }
 
     // Any axis along which the second operand does not vary may serve as the product's rows.
     const Access& b = operands_[1];

@@ -15,7 +15,7 @@ struct Read {
   size_t parameter = 0;
   std::string axes;  // as runtime/core/definition.h spells them
   bool by_row = true;
-  bool by_column = true;
+  bool by_column = true;  // without a product, the columns are the last axis
 };
 
 // A value at one element of the result. Operands are earlier steps.

@@ -45,10 +45,10 @@ std::string Source::render(const DescriptionError& error) const {
   const Strings line = printable(text.substr(line_begin, line_end - line_begin));
   const size_t first = std::min(column - std::min(column, kContext), line.size());
   const size_t last = std::min(line.size(), column + kContext);
-  const std::string caret = cat(std::string(column - first, ' '), '^',
-                                std::string(std::clamp<size_t>(width, 1, kContext) - 1, '~'));
-  return cat(label_, ':', std::count(text.begin(), text.begin() + line_begin, '\n') + 1, ':', column + 1, ": error: ",
-             cause, '\n', join(std::span(line).subspan(first, last - first), ""), '\n', caret,
+  const std::string caret =
+      cat(std::string(column - first, ' '), '^', std::string(std::clamp<size_t>(width, 1, kContext) - 1, '~'));
+  return cat(label_, ':', std::count(text.begin(), text.begin() + line_begin, '\n') + 1, ':', column + 1,
+             ": error: ", cause, '\n', join(std::span(line).subspan(first, last - first), ""), '\n', caret,
              error.hint.empty() ? "" : " ", error.hint);
 }
 

@@ -64,10 +64,10 @@ class Lexer {
     const size_t begin = at_;
     const char c = peek();
     const bool raw = (c == 'r' || c == 'R') && (peek(1) == '"' || peek(1) == '\'');
-    Token token = raw || c == '"' || c == '\''                    ? read_string(raw)
-                  : starts_name(c)                                ? read_name()
+    Token token = raw || c == '"' || c == '\''                     ? read_string(raw)
+                  : starts_name(c)                                 ? read_name()
                   : is_digit(c) || (c == '.' && is_digit(peek(1))) ? read_number()
-                                                                  : read_symbol();
+                                                                   : read_symbol();
     token.span = {begin, at_};
     if (starts_line()) token.indent = text_.substr(line_begin_, begin - line_begin_);
     tokens_.push_back(std::move(token));

@@ -51,11 +51,13 @@ class Parser {
     if (sees("and") || sees("or") || sees("not")) {
       fail(token.span, cat("a description has no '", token.text, "'"), "combine conditions with &, | and ~");
     }
-    if (sees("for") || sees("while")) fail(token.span, "a description has no loops", "write the whole-tensor expression");
+    if (sees("for") || sees("while"))
+      fail(token.span, "a description has no loops", "write the whole-tensor expression");
     const std::string found = token.kind == Token::Kind::kLineEnd   ? "the end of the line"
                               : token.kind == Token::Kind::kFileEnd ? "the end of the file"
-                              : token.kind == Token::Kind::kString  ? "a string"
-                                                                    : cat('\'', token.text.substr(0, kMaxNameLength), '\'');
+                              : token.kind == Token::Kind::kString
+                                  ? "a string"
+                                  : cat('\'', token.text.substr(0, kMaxNameLength), '\'');
     fail(token.span, cat("expected ", expected, ", found ", found), std::move(hint));
   }
 

@@ -26,8 +26,8 @@ std::string print_binary(const Expr& expr) {
   const int own = precedence_of(expr);
   const bool groups_right = expr.text == "**";
   // People read (a @ b) * c more easily than a @ b * c.
-  const bool product_first = expr.children[0].kind == Expr::Kind::kBinary && expr.children[0].text == "@" &&
-                             own == syntax::precedence_of("@");
+  const bool product_first =
+      expr.children[0].kind == Expr::Kind::kBinary && expr.children[0].text == "@" && own == syntax::precedence_of("@");
   const int left = groups_right || product_first || own == kComparisonPrecedence ? own + 1 : own;
   return cat(print_within(expr.children[0], left), ' ', expr.text, ' ',
              print_within(expr.children[1], groups_right ? kUnaryPrecedence : own + 1));

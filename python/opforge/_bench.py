@@ -45,7 +45,9 @@ def bench(description: _generator.Description, given: Sizes, op: str | None, *, 
             if not as_json:
                 print(_format_row(describe_variant(definition, choices), times), flush=True)
     if as_json:
-        print(json.dumps({"device": device_name, "torch": torch.__version__, "shape": given, "results": rows}, indent=2))
+        print(
+            json.dumps({"device": device_name, "torch": torch.__version__, "shape": given, "results": rows}, indent=2)
+        )
 
 
 def _shapes(definition: Definition, given: Sizes) -> dict[str, tuple[int, ...]]:
@@ -57,7 +59,9 @@ def _shapes(definition: Definition, given: Sizes) -> dict[str, tuple[int, ...]]:
     if leading is None and any(parameter.has_leading for parameter in definition.tensors()):
         missing.append("...")
     if missing:
-        raise OpforgeError(f"--shape needs a value for {', '.join(missing)}, as in {missing[0]}=4096 ({definition.name})")
+        raise OpforgeError(
+            f"--shape needs a value for {', '.join(missing)}, as in {missing[0]}=4096 ({definition.name})"
+        )
     try:
         return {p.name: p.shape(leading or (), sizes) for p in definition.tensors()}
     except ZeroDivisionError:
@@ -67,7 +71,9 @@ def _shapes(definition: Definition, given: Sizes) -> dict[str, tuple[int, ...]]:
 def _make_tensors(
     definition: Definition, choices: Choices, shapes: Mapping[str, tuple[int, ...]], device: str
 ) -> Inputs:
-    return {p.name: random_tensor(shapes[p.name], dtype_of(p.dtype_name, choices), device) for p in definition.tensors()}
+    return {
+        p.name: random_tensor(shapes[p.name], dtype_of(p.dtype_name, choices), device) for p in definition.tensors()
+    }
 
 
 def _scalars(definition: Definition, choices: Choices, given: Sizes) -> dict[str, Any]:

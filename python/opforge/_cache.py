@@ -25,7 +25,7 @@ def built_library(bundle: Bundle, toolchain: Toolchain) -> Path:
             _build_once(bundle, toolchain, library)
         except OSError as error:
             raise BuildError(
-                f"cannot write {error.filename or library}: {error.strerror}; OPFORGE_CACHE_DIR chooses the cache's place"
+                f"cannot write {error.filename or library}: {error.strerror}; set OPFORGE_CACHE_DIR to another place"
             ) from None
     return library
 

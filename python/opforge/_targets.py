@@ -43,7 +43,7 @@ def from_list(text: str, supported: Sequence[int]) -> list[Target]:
         for capability in _NAMED.get(name, name).split(";"):
             parts = re.fullmatch(r"(\d{1,2})\.(\d)([af]?)", capability)
             if parts is None:
-                raise BuildError(f"TORCH_CUDA_ARCH_LIST has '{entry}'; write it as in \"8.0;8.9;9.0a\" or \"8.0+PTX\"")
+                raise BuildError(f'TORCH_CUDA_ARCH_LIST has \'{entry}\'; write it as in "8.0;8.9;9.0a" or "8.0+PTX"')
             number = int(parts[1] + parts[2])
             if number not in supported:
                 raise _unsupported(f"TORCH_CUDA_ARCH_LIST asks for {capability}", supported)

@@ -29,7 +29,9 @@ def verify(description: Description) -> bool:
         for choices in definition.variants():
             for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
                 fault = check_variant(library, definitions, definition, choices, device)
-                print(f"{'FAILED' if fault else 'ok':6}  {describe_variant(definition, choices)} on {device}", flush=True)
+                print(
+                    f"{'FAILED' if fault else 'ok':6}  {describe_variant(definition, choices)} on {device}", flush=True
+                )
                 if fault:
                     print(f"        {fault}")
                     passed = False

@@ -128,4 +128,4 @@ struct Definition {
   }
 };
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

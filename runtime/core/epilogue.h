@@ -45,4 +45,4 @@ struct InputList {
   using Positions = typename CountTo<kCount>::Type;
 };
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

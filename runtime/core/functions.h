@@ -5,7 +5,7 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
-#define OPFORGE_FROM_LIBM(name, libm_name)                               \
+#define OPFORGE_FROM_LIBM(name, libm_name)                              \
   OPFORGE_HOST_DEVICE float name(float x) { return ::libm_name##f(x); } \
   OPFORGE_HOST_DEVICE double name(double x) { return ::libm_name(x); }
 OPFORGE_FROM_LIBM(abs, fabs)
@@ -170,4 +170,4 @@ OPFORGE_HOST_DEVICE T hardswish(T x) {
   return x * hardsigmoid(x);
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

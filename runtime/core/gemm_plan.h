@@ -93,7 +93,8 @@ inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& sh
                              size_t& workspace_bytes) {
   if (!operand.repacked) return;
   const int64_t row_bytes = shape.k * element_bytes;
-  const int64_t pitch = round_up<int64_t>(row_bytes, row_bytes > 4 * int64_t{kLineBytes} ? kLineBytes : 16) / element_bytes;
+  const int64_t pitch =
+      round_up<int64_t>(row_bytes, row_bytes > 4 * int64_t{kLineBytes} ? kLineBytes : 16) / element_bytes;
 
   // An operand that batches share is copied once.
   const int64_t inner_copies = operand.matrix.inner_stride == 0 ? 1 : shape.inner_batches;
@@ -120,25 +121,38 @@ inline int count_tiles(const GemmShape& shape, const KernelChoice& kernel) {
          ceil_div(shape.n, tile.columns);
 }
 
-// A rough count of clock cycles, fitted to an H200. Only the order of the candidates matters.
-inline double estimate_cycles(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
+// Rows that do not start on a cache line make every load touch two.
+inline bool straddles_lines(const Matrix& matrix, int element_bytes) {
+  const int64_t pitch = larger(matrix.row_stride, matrix.column_stride) * element_bytes;
+  return pitch % 16 == 0 && pitch % kLineBytes != 0;
+}
+
+// In clock cycles, roughly: the constants are fitted to an H200, and only the order of the candidates matters.
+inline double estimate_cycles(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu,
                               const KernelChoice& kernel) {
+  const GemmShape& shape = problem.shape;
   const TileShape tile = tile_of(kernel);
   const int steps = ceil_div(count_steps(kernel.family, kind, shape.k), kernel.splits);
   const int blocks = count_tiles(shape, kernel) * kernel.splits;
-  const double waves = ceil_div(blocks, gpu.multiprocessors);
+  const double multiprocessors = gpu.multiprocessors;
   const double area = tile.rows * tile.columns;
-  const double lines = tile.rows + static_cast<double>(tile.columns) / kernel.cluster;
 
-  const double step = kernel.family == Family::kSm90 ? larger(area / 32 + lines / 4, 2.9 * lines)
-                      : kernel.family == Family::kSm80 ? area / 20 + 2 * lines
-                                                       : area / 7 + 4 * lines;
-  const double arithmetic = waves * (steps * step + area / 8 + 500) + 500 * (kernel.cluster - 1);
-  const double operand_bytes = static_cast<double>(shape.k) * kind.operand_bytes * shape.batches() * (shape.m + shape.n);
-  const double memory = operand_bytes / (16.0 * gpu.multiprocessors);
+  // A step multiplies, and competes with the other blocks for L2.
+  const double multiplying = area / (kernel.family == Family::kSm90   ? 32
+                                     : kernel.family == Family::kSm80 ? 14
+                                                                      : 5) +
+                             290;
+  const double lines = tile.rows + static_cast<double>(tile.columns) / kernel.cluster;
+  const double loading =
+      lines * smaller(blocks / multiprocessors, 1.0) * (straddles_lines(problem.b, kind.operand_bytes) ? 2.8 : 0.7);
+  const double computing = ceil_div(blocks, gpu.multiprocessors) * (steps * (multiplying + loading) + area / 18) +
+                           2100 * (kernel.cluster - 1);
+
+  const double operand_bytes =
+      static_cast<double>(shape.k) * kind.operand_bytes * shape.batches() * (shape.m + shape.n);
   const double partial_bytes = static_cast<double>(shape.elements()) * kind.accumulator_bytes * kernel.splits;
-  const double reduction = kernel.splits == 1 ? 0 : 2000 + partial_bytes / (6.0 * gpu.multiprocessors);
-  return larger(arithmetic, memory) + 0.2 * arithmetic + reduction;
+  const double reducing = kernel.splits == 1 ? 0 : 4300 + partial_bytes / (1.5 * multiprocessors);
+  return larger(computing, operand_bytes / (12 * multiprocessors)) + 0.11 * computing + reducing;
 }
 
 struct Candidate {
@@ -146,13 +160,14 @@ struct Candidate {
   double cycles;
 };
 
-inline Candidate choose_within(Family family, const GemmShape& shape, const ProductKind& kind, const Gpu& gpu) {
+inline Candidate choose_within(Family family, const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
+  const GemmShape& shape = problem.shape;
   const size_t tile_count = family == Family::kSm90   ? std::size(kSm90Tiles)
                             : family == Family::kSm80 ? std::size(kSm80Tiles)
                                                       : std::size(kSimtTiles);
   Candidate best = {{}, HUGE_VAL};
   const auto consider = [&](const KernelChoice& kernel) {
-    const double cycles = estimate_cycles(shape, kind, gpu, kernel);
+    const double cycles = estimate_cycles(problem, kind, gpu, kernel);
     if (cycles < best.cycles) best = {kernel, cycles};
   };
   for (int tile = family == Family::kSimt ? kind.first_simt_tile : 0; tile < static_cast<int>(tile_count); ++tile) {
@@ -179,15 +194,16 @@ inline KernelChoice choose_kernel(const GemmProblem& problem, const ProductKind&
   }
   // TMA takes no empty axis, and 32-bit coordinates.
   const bool suits_tensor_cores = kind.on_tensor_cores && shape.k > 0 && shape.k <= (1 << 30);
-  const detail::Candidate first = detail::choose_within(suits_tensor_cores ? family : Family::kSimt, shape, kind, gpu);
+  const detail::Candidate first =
+      detail::choose_within(suits_tensor_cores ? family : Family::kSimt, problem, kind, gpu);
   const bool repacks = first.kernel.family != Family::kSimt &&
                        (detail::examine_operand(problem.a, shape.m, shape.k, kind.operand_bytes).repacked ||
                         detail::examine_operand(problem.b, shape.n, shape.k, kind.operand_bytes).repacked);
   if (!repacks || gpu.forced_family) return first.kernel;
 
   // Repacking costs a launch, which a tiny product does not earn back.
-  constexpr double kRepackCycles = 3500;
-  const detail::Candidate direct = detail::choose_within(Family::kSimt, shape, kind, gpu);
+  constexpr double kRepackCycles = 5000;
+  const detail::Candidate direct = detail::choose_within(Family::kSimt, problem, kind, gpu);
   return direct.cycles < first.cycles + kRepackCycles ? direct.kernel : first.kernel;
 }
 
@@ -218,4 +234,4 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   return plan;
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

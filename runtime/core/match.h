@@ -207,4 +207,4 @@ inline int common_device(const Definition& definition, const Argument* arguments
   return arguments[first.value()].tensor.device;
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

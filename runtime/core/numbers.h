@@ -181,4 +181,4 @@ OPFORGE_HOST_DEVICE T round_to(From value) {
   }
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

@@ -85,4 +85,4 @@ inline bool overlaps_itself(const TensorView& view) {
   return false;
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

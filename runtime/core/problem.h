@@ -104,4 +104,4 @@ struct ElementwiseProblem {
   }
 };
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

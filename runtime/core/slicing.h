@@ -19,7 +19,8 @@ void for_each_half(const Space& space, size_t axis, const Visit& visit) {
     Space half = space;
     half.axes[axis].size = second ? size - cut : cut;
     for (int slot = 0; second && slot < space.slots; ++slot) {
-      if (half.data[slot] != nullptr) half.data[slot] += cut * space.axes[axis].strides[slot] * space.element_bytes[slot];
+      if (half.data[slot] != nullptr)
+        half.data[slot] += cut * space.axes[axis].strides[slot] * space.element_bytes[slot];
     }
     if (half.axes[axis].size == 1) half.axes.erase(half.axes.begin() + static_cast<std::ptrdiff_t>(axis));
     visit(half);
@@ -68,7 +69,8 @@ void for_each_gemm(const Space& space, const Visit& visit, int64_t max_extent = 
   if (larger(most_tiles, larger(axes.m->size, axes.n->size)) > max_extent) {
     return detail::for_each_half(space, detail::longest_axis(space), recurse);
   }
-  if (space.k.size > int64_t{1} << 34) fail({"the summed size is ", std::to_string(space.k.size), "; the limit is 2**34"});
+  if (space.k.size > int64_t{1} << 34)
+    fail({"the summed size is ", std::to_string(space.k.size), "; the limit is 2**34"});
 
   const auto matrix = [&](int slot, const Axis& rows, const Axis& columns) {
     return Matrix{space.data[slot], rows.strides[slot], columns.strides[slot], axes.outer->strides[slot],
@@ -110,4 +112,4 @@ void for_each_elementwise(const Space& space, const Visit& visit, int64_t max_ex
   visit(problem);
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

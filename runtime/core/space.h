@@ -125,4 +125,4 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
   return space;
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

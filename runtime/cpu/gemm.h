@@ -17,7 +17,8 @@ template <typename T, typename Sum>
 void pack(Block<Sum>& block, const T* corner, const Matrix& matrix, int rows, int depth) {
   for (int row = 0; row < kTile; ++row) {
     for (int k = 0; k < depth; ++k) {
-      block[k][row] = row < rows ? static_cast<Sum>(+widen(corner[row * matrix.row_stride + k * matrix.column_stride])) : 0;
+      block[k][row] =
+          row < rows ? static_cast<Sum>(+widen(corner[row * matrix.row_stride + k * matrix.column_stride])) : 0;
     }
   }
 }
@@ -70,8 +71,9 @@ void run_on_cpu(const Epilogue& epilogue, const GemmProblem& problem, int thread
   const double operations = static_cast<double>(shape.elements()) * static_cast<double>(shape.k + 8);
   parallel_for(shape.batches() * down * across, operations, threads, [&](int64_t tile) {
     cpu::compute_tile(output, problem, shape.batch(static_cast<int>(tile / across / down)),
-                      static_cast<int>(tile / across % down * cpu::kTile), static_cast<int>(tile % across * cpu::kTile));
+                      static_cast<int>(tile / across % down * cpu::kTile),
+                      static_cast<int>(tile % across * cpu::kTile));
   });
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

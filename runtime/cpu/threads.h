@@ -14,7 +14,8 @@ namespace opforge OPFORGE_HIDDEN {
 // `body` must not throw. `operations` is the whole loop's, and keeps small loops on one thread.
 inline void parallel_for(int64_t count, double operations, int max_threads, const std::function<void(int64_t)>& body) {
   constexpr double kOperationsPerThread = 1 << 20;
-  const double wanted = smaller(operations / kOperationsPerThread, static_cast<double>(smaller<int64_t>(count, max_threads)));
+  const double wanted =
+      smaller(operations / kOperationsPerThread, static_cast<double>(smaller<int64_t>(count, max_threads)));
   std::atomic<int64_t> next = 0;
   const auto work = [&] {
     for (int64_t index = next++; index < count; index = next++) body(index);
@@ -32,4 +33,4 @@ inline void parallel_for(int64_t count, double operations, int max_threads, cons
   for (std::thread& helper : helpers) helper.join();
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

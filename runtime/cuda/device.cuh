@@ -51,7 +51,8 @@ inline Device examine_device(int index) {
     return value;
   };
   const int major = attribute(cudaDevAttrComputeCapabilityMajor);
-  const std::string capability = std::to_string(major) + "." + std::to_string(attribute(cudaDevAttrComputeCapabilityMinor));
+  const std::string capability =
+      std::to_string(major) + "." + std::to_string(attribute(cudaDevAttrComputeCapabilityMinor));
 
   cudaFuncAttributes code = {};
   const cudaError_t status = cudaFuncGetAttributes(&code, probe<>);
@@ -135,4 +136,4 @@ class Launcher {
   const Device& device_;
 };
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

@@ -1,4 +1,4 @@
-// The elementwise kernel. A thread takes runs of neighbouring results, as long as 16 bytes of the widest tensor;
+// The elementwise kernel. A thread takes runs of neighbouring results;
 // each tensor is read by vector, broadcast or gathered, as its own layout allows.
 #pragma once
 
@@ -11,11 +11,13 @@ namespace elementwise {
 constexpr int kThreads = 256;
 constexpr int kRunsPerThread = 2;
 
+// 16 bytes of the narrowest tensor, unless that is over 32 of the widest.
 template <typename Result, typename... In>
 OPFORGE_HOST_DEVICE constexpr int run_length(InputList<In...>) {
-  int widest = sizeof(Result);
-  ((widest = larger<int>(widest, sizeof(typename In::Element))), ...);
-  return 16 / widest;
+  int length = 16 / sizeof(Result);
+  ((length = larger<int>(length, 16 / sizeof(typename In::Element))), ...);
+  ((length = smaller<int>(length, 32 / sizeof(typename In::Element))), ...);
+  return smaller<int>(length, 32 / sizeof(Result));
 }
 
 template <typename Epilogue>
@@ -39,7 +41,7 @@ struct Arguments {
 // Where a run starts, and how many of its elements exist.
 template <int kRank>
 struct Run {
-  int index[kRank];
+  uint32_t index[kRank];
   int length;
 
   template <typename T>
@@ -63,33 +65,37 @@ OPFORGE_DEVICE Run<kRank> locate(const Arguments<Epilogue>& arguments, int numbe
   }
   run.index[kRank - 1] = rest;
   run.index[0] *= kRunLength<Epilogue>;
-  run.length = number < arguments.runs ? smaller(kRunLength<Epilogue>, arguments.row_length - run.index[0]) : 0;
+  run.length = number < arguments.runs
+                   ? smaller(kRunLength<Epilogue>, arguments.row_length - static_cast<int>(run.index[0]))
+                   : 0;
   return run;
 }
 
-template <typename T, int kLength>
+// An input that does not vary by column is one value for a run, and so is all that is computed from it alone.
+template <typename In, int kLength>
 struct Loaded {
-  Packed<T, kLength> runs[kRunsPerThread] = {};
+  using T = typename In::Element;
+  static constexpr int kHeld = In::kByColumn ? kLength : 1;
+  Packed<T, kHeld> runs[kRunsPerThread] = {};
 
   template <int kRank>
   OPFORGE_DEVICE Loaded(const Operand& input, const Run<kRank> (&places)[kRunsPerThread]) {
     if (input.tensor.data == nullptr) return;
-    const int64_t stride = input.tensor.strides[0];
 #pragma unroll
     for (int r = 0; r < kRunsPerThread; ++r) {
       const T* source = places[r].template in<const T>(input);
-      if (input.by_vector && places[r].length == kLength) {
-        runs[r] = *reinterpret_cast<const Packed<T, kLength>*>(source);
-      } else if (stride == 0) {
-        const T value = places[r].length > 0 ? *source : T{};
-#pragma unroll
-        for (int i = 0; i < kLength; ++i) runs[r].fill(i, value);
+      if (kHeld > 1 && input.by_vector && places[r].length == kLength) {
+        runs[r] = *reinterpret_cast<const Packed<T, kHeld>*>(source);
       } else {
 #pragma unroll
-        for (int i = 0; i < kLength; ++i, source += stride) runs[r].fill(i, i < places[r].length ? *source : T{});
+        for (int i = 0; i < kHeld; ++i, source += input.tensor.strides[0]) {
+          runs[r].fill(i, i < places[r].length ? *source : T{});
+        }
       }
     }
   }
+
+  OPFORGE_DEVICE auto at(int run, int index) const { return widen(runs[run][index % kHeld]); }
 };
 
 template <int kRank, typename Epilogue, typename... Inputs>
@@ -99,9 +105,9 @@ OPFORGE_DEVICE void compute(const Arguments<Epilogue>& arguments, const Run<kRan
   constexpr int kLength = kRunLength<Epilogue>;
 #pragma unroll
   for (int r = 0; r < kRunsPerThread; ++r) {
-    decltype(arguments.epilogue(widen(inputs.runs[0][0])...)) values[kLength];
+    decltype(arguments.epilogue(inputs.at(0, 0)...)) values[kLength];
 #pragma unroll
-    for (int i = 0; i < kLength; ++i) values[i] = arguments.epilogue(widen(inputs.runs[r][i])...);
+    for (int i = 0; i < kLength; ++i) values[i] = arguments.epilogue(inputs.at(r, i)...);
     const Packed<Result, kLength> results = round_all_to<Result>(values);
 
     Result* destination = places[r].template in<Result>(arguments.out);
@@ -124,15 +130,14 @@ OPFORGE_DEVICE void map_runs(InputList<In...>, Indices<kPosition...>, const Argu
     places[r] = locate<kRank>(arguments, (blockIdx.x * kRunsPerThread + r) * kThreads + threadIdx.x);
   }
   await_previous_kernel();
-  compute(arguments, places,
-          Loaded<typename In::Element, kRunLength<Epilogue>>(arguments.inputs[kPosition], places)...);
+  compute(arguments, places, Loaded<In, kRunLength<Epilogue>>(arguments.inputs[kPosition], places)...);
 }
 
 // Axes past the problem's rank have extent 1.
-template <typename Epilogue, int kRank>
+template <typename Epilogue, typename Inputs, int kRank>
 __global__ void __launch_bounds__(kThreads) map(const __grid_constant__ Arguments<Epilogue> arguments) {
-  map_runs<kRank>(typename Epilogue::Inputs{}, typename Epilogue::Inputs::Positions{}, arguments);
+  map_runs<kRank>(Inputs{}, typename Inputs::Positions{}, arguments);
 }
 
 }  // namespace elementwise
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

@@ -149,7 +149,8 @@ struct ReduceArguments {
 
 // Adds the splits in a fixed order, so that results repeat bit for bit.
 template <typename Epilogue>
-__global__ void __launch_bounds__(kReduceThreads) reduce_splits(const __grid_constant__ ReduceArguments<Epilogue> arguments) {
+__global__ void __launch_bounds__(kReduceThreads)
+    reduce_splits(const __grid_constant__ ReduceArguments<Epilogue> arguments) {
   using Accumulator = typename Epilogue::Product::Accumulator;
   using Sum = Either<kIsFloat<Accumulator>, Accumulator, uint32_t>;  // integer sums wrap
   const GemmTask<Epilogue>& task = arguments.task;
@@ -167,4 +168,4 @@ __global__ void __launch_bounds__(kReduceThreads) reduce_splits(const __grid_con
   task.output.store(static_cast<Accumulator>(sum), batch, matrix.remainder, line.remainder);
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

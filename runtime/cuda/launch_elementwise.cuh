@@ -15,8 +15,8 @@ Operand describe(const Strided& tensor) {
 }
 
 template <typename Epilogue, typename... In, int... kPosition>
-Arguments<Epilogue> make_arguments(InputList<In...>, Indices<kPosition...>, const Epilogue& epilogue,
-                                   const ElementwiseProblem& problem) {
+void launch(InputList<In...>, Indices<kPosition...>, const Epilogue& epilogue, const ElementwiseProblem& problem,
+            const Launcher& launcher) {
   constexpr int kLength = kRunLength<Epilogue>;
   const int runs_per_row = ceil_div(problem.sizes[0], kLength);
   Arguments<Epilogue> arguments = {epilogue,
@@ -26,7 +26,22 @@ Arguments<Epilogue> make_arguments(InputList<In...>, Indices<kPosition...>, cons
                                    describe<typename Epilogue::Result, kLength>(problem.out),
                                    {describe<typename In::Element, kLength>(problem.inputs[kPosition])...}};
   for (int axis = 1; axis < problem.rank; ++axis) arguments.extents[axis] = Divisor(problem.sizes[axis]);
-  return arguments;
+  const Grid grid = {ceil_div(arguments.runs, kThreads * kRunsPerThread), kThreads};
+
+  // The description's last axis is usually the densest, but not in channels-last; and nearly every call comes down
+  // to two or three axes, which is spared the index arithmetic of six.
+  using Declared = InputList<In...>;
+  using Varying = InputList<PerElement<typename In::Element>...>;
+  const bool as_declared = ((In::kByColumn || problem.inputs[kPosition].strides[0] == 0) && ...);
+  if (problem.rank <= 2 && as_declared) {
+    launcher.launch<map<Epilogue, Declared, 2>>(grid, arguments);
+  } else if (problem.rank <= 2) {
+    launcher.launch<map<Epilogue, Varying, 2>>(grid, arguments);
+  } else if (problem.rank == 3 && as_declared) {
+    launcher.launch<map<Epilogue, Declared, 3>>(grid, arguments);
+  } else {
+    launcher.launch<map<Epilogue, Varying, kMaxElementwiseRank>>(grid, arguments);
+  }
 }
 
 }  // namespace elementwise
@@ -34,16 +49,7 @@ Arguments<Epilogue> make_arguments(InputList<In...>, Indices<kPosition...>, cons
 template <typename Epilogue>
 void run_on_gpu(const Epilogue& epilogue, const ElementwiseProblem& problem, GpuContext& context) {
   using Inputs = typename Epilogue::Inputs;
-  const Launcher launcher(context);
-  const auto arguments = elementwise::make_arguments(Inputs{}, typename Inputs::Positions{}, epilogue, problem);
-  const Grid grid = {ceil_div(arguments.runs, elementwise::kThreads * elementwise::kRunsPerThread),
-                     elementwise::kThreads};
-  // Nearly every call comes down to one or two axes, and is spared the index arithmetic of six.
-  if (problem.rank <= 2) {
-    launcher.launch<elementwise::map<Epilogue, 2>>(grid, arguments);
-  } else {
-    launcher.launch<elementwise::map<Epilogue, kMaxElementwiseRank>>(grid, arguments);
-  }
+  elementwise::launch(Inputs{}, typename Inputs::Positions{}, epilogue, problem, Launcher(context));
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

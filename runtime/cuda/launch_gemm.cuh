@@ -44,8 +44,8 @@ void launch_repack(const Launcher& launcher, GemmPlan& plan, const GemmProblem& 
 template <typename Epilogue>
 void launch_reduction(const Launcher& launcher, const GemmTask<Epilogue>& task) {
   const int blocks = ceil_div(static_cast<int>(task.shape.elements()), kReduceThreads);
-  launcher.launch<reduce_splits<Epilogue>>({blocks, kReduceThreads},
-                                           ReduceArguments<Epilogue>{task, Divisor(task.shape.n), Divisor(task.shape.m)});
+  launcher.launch<reduce_splits<Epilogue>>(
+      {blocks, kReduceThreads}, ReduceArguments<Epilogue>{task, Divisor(task.shape.n), Divisor(task.shape.m)});
 }
 
 template <typename In>
@@ -154,4 +154,4 @@ void run_on_gpu(const Epilogue& epilogue, const GemmProblem& problem, GpuContext
   run_plan(epilogue, problem, plan, launcher, static_cast<char*>(workspace));
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

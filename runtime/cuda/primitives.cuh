@@ -61,6 +61,20 @@ OPFORGE_DEVICE Packed<T, kCount> round_all_to(const From (&values)[kCount]) {
         asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(packed.words[i / 2]) : "f"(values[i]), "f"(values[i + 1]));
       }
     }
+  } else if constexpr (kSame<From, float> && (kSame<T, int8_t> || kSame<T, uint8_t>)) {
+    // Each step shifts the word up and puts two more results below.
+#pragma unroll
+    for (int i = kCount - 2; i >= 0; i -= 2) {
+      uint32_t word = packed.words[i / 4];
+      const int low = __float2int_rn(values[i]);
+      const int high = __float2int_rn(values[i + 1]);
+      if constexpr (kSame<T, int8_t>) {
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+      } else {
+        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+      }
+      packed.words[i / 4] = word;
+    }
   } else
 #endif
   {
@@ -70,4 +84,4 @@ OPFORGE_DEVICE Packed<T, kCount> round_all_to(const From (&values)[kCount]) {
   return packed;
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

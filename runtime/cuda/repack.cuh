@@ -79,7 +79,8 @@ __global__ void __launch_bounds__(kRepackThreads, 3) repack(const __grid_constan
   const int loaded_row = job.along_k ? row : threadIdx.x % kPanelLines;
   const int loaded_chunk = job.along_k ? chunk : threadIdx.x / kPanelLines;
   await_previous_kernel();
-  Chunk bytes = gather_chunk<Bits>(job, arguments.k, batch, first_row + loaded_row, first_column + loaded_chunk * kChunkElements);
+  Chunk bytes =
+      gather_chunk<Bits>(job, arguments.k, batch, first_row + loaded_row, first_column + loaded_chunk * kChunkElements);
   if (!job.along_k) {
     tile[loaded_row][loaded_chunk] = bytes;
     __syncthreads();
@@ -92,4 +93,4 @@ __global__ void __launch_bounds__(kRepackThreads, 3) repack(const __grid_constan
   }
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

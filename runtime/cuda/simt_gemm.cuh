@@ -63,7 +63,8 @@ class TileLoader {
       : matrix_(matrix), along_k_(matrix.column_stride <= matrix.row_stride || rows == 1) {
     const int row = along_k_ ? threadIdx.x / kSimtStepWords : threadIdx.x % kRows;
     word_ = along_k_ ? threadIdx.x % kSimtStepWords : threadIdx.x / kRows;
-    next_ = matrix.at<const T>(work.batch, first_row + row, int64_t{work.first_step} * kStepElements + word_ * kPerWord);
+    next_ =
+        matrix.at<const T>(work.batch, first_row + row, int64_t{work.first_step} * kStepElements + word_ * kPerWord);
     slot_ = word_ * kPitch + row;
     rows_left_ = rows - first_row - row;
   }
@@ -158,7 +159,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 2) gemm(const __grid_constant_
         Quad<Word<A>> rows[Tile::kLaneRows / 4];
         Quad<Word<B>> columns[Tile::kLaneColumns / 4];
 #pragma unroll
-        for (int i = 0; i < Tile::kLaneRows / 4; ++i) rows[i] = *reinterpret_cast<const Quad<Word<A>>*>(a_words + 32 * i);
+        for (int i = 0; i < Tile::kLaneRows / 4; ++i)
+          rows[i] = *reinterpret_cast<const Quad<Word<A>>*>(a_words + 32 * i);
 #pragma unroll
         for (int j = 0; j < Tile::kLaneColumns / 4; ++j) {
           columns[j] = *reinterpret_cast<const Quad<Word<B>>*>(b_words + 16 * j);
@@ -198,4 +200,4 @@ __global__ void __launch_bounds__(Tile::kThreads, 2) gemm(const __grid_constant_
 }
 
 }  // namespace simt
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

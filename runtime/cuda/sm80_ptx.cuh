@@ -58,14 +58,14 @@ struct Mma {
   static OPFORGE_DEVICE void run(float* sums, const uint32_t* a, const uint32_t* b);
 };
 
-#define OPFORGE_MMA(A, B, Accumulator, types, kind)                                                                  \
-  template <>                                                                                                        \
-  struct Mma<A, B> {                                                                                                 \
-    static OPFORGE_DEVICE void run(Accumulator* sums, const uint32_t* a, const uint32_t* b) {                        \
-      asm("mma.sync.aligned.m16n8" types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"          \
-          : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                                               \
-          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                                       \
-    }                                                                                                                \
+#define OPFORGE_MMA(A, B, Accumulator, types, kind)                                                         \
+  template <>                                                                                               \
+  struct Mma<A, B> {                                                                                        \
+    static OPFORGE_DEVICE void run(Accumulator* sums, const uint32_t* a, const uint32_t* b) {               \
+      asm("mma.sync.aligned.m16n8" types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+          : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                                      \
+          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                              \
+    }                                                                                                       \
   };
 
 OPFORGE_MMA(float16, float16, float, "k16.row.col.f32.f16.f16.f32", "+f")
@@ -97,4 +97,4 @@ OPFORGE_DEVICE void Mma<A, B>::run(float* sums, const uint32_t* a, const uint32_
 }
 
 }  // namespace sm80
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

@@ -102,7 +102,8 @@ OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> rin
   constexpr int kStepElements = kLineBytes / sizeof(T);
   constexpr int kHalf = Tile::kBPanels / 2;
   const int own_half = blockIdx.x % 2 * kHalf;
-  const int bytes = (arguments.a.transposed ? Tile::kAPanels : 1) * arguments.a.box_bytes + Tile::kBPanels * kPanelBytes;
+  const int bytes =
+      (arguments.a.transposed ? Tile::kAPanels : 1) * arguments.a.box_bytes + Tile::kBPanels * kPanelBytes;
 
   for_each_tile<Tile>(arguments, [&](const Work& work) {
 #pragma unroll 1
@@ -112,7 +113,8 @@ OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> rin
       arrive_expecting(ring.full(), bytes);
       load_panels<T, Tile::kAPanels, false>(ring.panel(0), arguments.a, work.batch, work.row, k, ring.full());
       if (arguments.cluster == 1) {
-        load_panels<T, Tile::kBPanels, false>(ring.panel(Tile::kAPanels), arguments.b, work.batch, work.column, k, ring.full());
+        load_panels<T, Tile::kBPanels, false>(ring.panel(Tile::kAPanels), arguments.b, work.batch, work.column, k,
+                                              ring.full());
       } else {
         // Each block of the cluster loads half of B, for both.
         load_panels<T, kHalf, true>(ring.panel(Tile::kAPanels + own_half), arguments.b, work.batch,
@@ -261,4 +263,4 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant_
 }
 
 }  // namespace sm90
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

@@ -65,10 +65,10 @@ OPFORGE_DEVICE void arrive(uint32_t barrier) {
 }
 
 OPFORGE_DEVICE void arrive_in_block(uint32_t barrier, int rank) {
-  asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(
-                   barrier),
-               "r"(rank)
-               : "memory");
+  asm volatile(
+      "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(barrier),
+      "r"(rank)
+      : "memory");
 }
 
 OPFORGE_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
@@ -76,8 +76,8 @@ OPFORGE_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.
 // Elements outside the tensor arrive as zeros.
 OPFORGE_DEVICE void load_box(uint32_t destination, const TensorMap& map, Coordinates at, uint32_t barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];" ::
-          "r"(destination),
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
+      "[%2];" ::"r"(destination),
       "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch)
       : "memory");
 }
@@ -118,4 +118,4 @@ OPFORGE_DEVICE void grow_registers() {
 }
 
 }  // namespace sm90
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

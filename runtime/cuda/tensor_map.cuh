@@ -53,7 +53,8 @@ inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
     sizes[axis + 1] = lengths[axis];
     strides[axis] = lengths[axis] == 1 ? round_up<int64_t>(request.columns * bytes, 16) : steps[axis] * bytes;
   }
-  const cuuint32_t box[] = {static_cast<cuuint32_t>(kLineBytes / bytes), static_cast<cuuint32_t>(request.box_lines), 1, 1};
+  const cuuint32_t box[] = {static_cast<cuuint32_t>(kLineBytes / bytes), static_cast<cuuint32_t>(request.box_lines), 1,
+                            1};
   const cuuint32_t every_element[] = {1, 1, 1, 1};
 
   CUtensorMap map;
@@ -67,7 +68,8 @@ inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
 }
 
 // `box_rows` is how many of the operand's rows one block loads at a step.
-inline Operand describe_operand(const OperandPlan& plan, int rows, int box_rows, const GemmShape& shape, int element_bytes) {
+inline Operand describe_operand(const OperandPlan& plan, int rows, int box_rows, const GemmShape& shape,
+                                int element_bytes) {
   const MapRequest request = {plan.transposed ? transpose(plan.matrix) : plan.matrix,
                               plan.transposed ? shape.k : rows,
                               plan.transposed ? rows : shape.k,
@@ -79,4 +81,4 @@ inline Operand describe_operand(const OperandPlan& plan, int rows, int box_rows,
 }
 
 }  // namespace sm90
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

@@ -85,7 +85,7 @@ class Call {
     const std::optional<size_t>& source = match_.definition->layout_source;
     const std::vector<int64_t> sizes = match_.shapes.result_sizes();
     const bool channels_last = source && arguments_[*source].tensor.rank == static_cast<int>(sizes.size()) &&
- is_channels_last(arguments_[*source].tensor);
+                               is_channels_last(arguments_[*source].tensor);
     return allocate(sizes, dense_strides(sizes, channels_last), match_.result_dtype, device_);
   }
 
@@ -123,4 +123,4 @@ auto naming_errors(const Operator& op, const Body& body) {
   }
 }
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

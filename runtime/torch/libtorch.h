@@ -37,7 +37,8 @@ inline c10::Device torch_device(int device) {
   return device == kCpuDevice ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(device));
 }
 
-inline Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype, int device) {
+inline Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype,
+                       int device) {
   return at::empty_strided(sizes, strides, at::dtype(static_cast<ScalarType>(dtype.code)).device(torch_device(device)));
 }
 
@@ -85,4 +86,4 @@ class Kernels {
   torch::Library cuda_;
 };
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

@@ -35,7 +35,8 @@ inline Argument to_argument(const Tensor& tensor) {
 
 inline std::string torch_name_of(DType dtype) { return c10::toString(static_cast<ScalarType>(dtype.code)); }
 
-inline Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype, int device) {
+inline Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype,
+                       int device) {
   AtenTensorHandle handle = nullptr;
   const bool on_cpu = device == kCpuDevice;
   if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(), dtype.code,
@@ -92,4 +93,4 @@ class Kernels {
   Library cuda_;
 };
 
-}  // namespace opforge
+}  // namespace OPFORGE_HIDDEN

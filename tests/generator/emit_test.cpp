@@ -58,7 +58,9 @@ TEST_CASE("how a description was saved does not change a byte", "[generator]") {
   CHECK(generate(replace_all(clean, "\n", "\r")) == expected);
   CHECK(generate(replace_all(clean, "    ", "\t")) == expected);
   CHECK(generate(replace_all(replace_all(clean, ") ->", ",) ->"), "K]", "K,]")) == expected);
-  CHECK(generate(replace_all(clean, ":\n", ":  # gr\xc3\xb6\xc3\x9f" "er \xe2\x86\x92\n\n")) == expected);
+  CHECK(generate(replace_all(clean, ":\n",
+                             ":  # gr\xc3\xb6\xc3\x9f"
+                             "er \xe2\x86\x92\n\n")) == expected);
   CHECK(generate(replace_all(clean, " * ", " \\\n * ")) == expected);
   CHECK(generate(clean.substr(0, clean.size() - 1)) == expected);
 }
@@ -81,8 +83,8 @@ TEST_CASE("a docstring reaches no file but the stubs, and stays a string there",
 }
 
 TEST_CASE("a template indents a block, and drops an empty one", "[generator]") {
-  CHECK(substitute("a {{x}}\n  {{block}}\n  {{none}}\nb{{{x}}}\n", {{"x", "{{none}}"}, {"block", "1\n\n2"}, {"none", ""}}) ==
-        "a {{none}}\n  1\n\n  2\nb{{{none}}}\n");
+  CHECK(substitute("a {{x}}\n  {{block}}\n  {{none}}\nb{{{x}}}\n",
+                   {{"x", "{{none}}"}, {"block", "1\n\n2"}, {"none", ""}}) == "a {{none}}\n  1\n\n  2\nb{{{none}}}\n");
 }
 
 TEST_CASE("a long line folds between arguments", "[generator]") {

@@ -63,8 +63,10 @@ TEST_CASE("input up to each limit is accepted, and input past it refused", "[gen
     for (size_t i = 0; i < count; ++i) text += cat(before, i, after);
     return text;
   };
-  check_limit(1 << 20, "at most 1 MiB", [](size_t n) { return returning("x") + repeat("#", n - returning("x").size()); });
-  check_limit(256, "at most 256 ops", [&](size_t n) { return numbered(n, "def f", "(x: int8[N]) -> int8: return x\n"); });
+  check_limit(1 << 20, "at most 1 MiB",
+              [](size_t n) { return returning("x") + repeat("#", n - returning("x").size()); });
+  check_limit(256, "at most 256 ops",
+              [&](size_t n) { return numbered(n, "def f", "(x: int8[N]) -> int8: return x\n"); });
   check_limit(32, "at most 32 arguments",
               [&](size_t n) { return cat("def f(", numbered(n, "x", ": int8[N], "), ") -> int8: return x0"); });
   check_limit(200, "200 levels", [](size_t n) { return returning(repeat("(", n) + "x" + repeat(")", n)); });

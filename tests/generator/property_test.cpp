@@ -59,7 +59,8 @@ TEST_CASE("operators bind as Python's do", "[generator]") {
 
 TEST_CASE("a damaged description is either compiled or reported at a place in it", "[generator]") {
   Strings seeds;
-  for (const char* name : {"ops/mylib", "ops/dense", "tests/ops/descriptions/products", "tests/ops/descriptions/language"}) {
+  for (const char* name :
+       {"ops/mylib", "ops/dense", "tests/ops/descriptions/products", "tests/ops/descriptions/language"}) {
     seeds.push_back(read_from_repository(cat(name, ".op")));
   }
   const Strings pieces = split("( ) [ ] , : ... None .T @ * = -> \n \" 0 1 K def return \\ \t \xff 9999999999", ' ');
@@ -68,7 +69,8 @@ TEST_CASE("a damaged description is either compiled or reported at a place in it
   for (int trial = 0; trial < 10000; ++trial) {
     std::string text = dice.pick(seeds);
     for (size_t edits = 1 + dice.below(3); edits > 0; --edits) {
-      const std::string inserted = dice.below(2) == 0 ? dice.pick(pieces) : text.substr(dice.below(text.size()), dice.below(12));
+      const std::string inserted =
+          dice.below(2) == 0 ? dice.pick(pieces) : text.substr(dice.below(text.size()), dice.below(12));
       text.replace(dice.below(text.size()), dice.below(6), inserted);
     }
     INFO(text);

@@ -19,7 +19,9 @@ for m, n, k in [(2100, 2064, 16), (1100, 1552, 144), (77, 144, 1296), (67, 131, 
     vectors = random(float32, m, 1), random(float32, n), random(bfloat16, n)
     ops.quantised.linear_w8a8(random(int8, m, k), random(int8, n, k), *vectors)
 for m, n, k in [(72, 136, 200), (33, 35, 37)]:
-    ops.quantised.linear_fp8(random(float8_e4m3fn, m, k), random(float8_e4m3fn, n, k), random(float32, m, 1), random(float32, n))
+    ops.quantised.linear_fp8(
+        random(float8_e4m3fn, m, k), random(float8_e4m3fn, n, k), random(float32, m, 1), random(float32, n)
+    )
     ops.mylib.gemm(random(int8, k, m).T, random(int8, k, n), random(int32, m, n))
     ops.mylib.gemm(random(bfloat16, k, m).T, random(bfloat16, k, n), random(bfloat16, m, n))
     ops.dense.bmm_tf32(random(float32, 2, m, k), random(float32, 2, k, n))

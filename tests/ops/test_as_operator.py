@@ -4,10 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import DEFINITIONS
-from torch import bfloat16, float32, int8
-
 from opforge._verify import awkward_calls
+from support import DEFINITIONS, ROOT, run_python
+from torch import bfloat16, float32, int8
 
 
 def split_operands(on):
@@ -76,9 +75,16 @@ def test_runs_on_its_tensors_device_and_leaves_the_current_one(on_gpu):
 
 
 def test_backward_raises_rather_than_leave_a_gradient_out(on):
-    x = on.random(float32, 4).requires_grad_()
-    with pytest.raises(RuntimeError, match="pointwise::gelu has no derivative"):
-        (on.pointwise.gelu(x) + x).sum().backward()
+    """In a process of its own, because pytest resets the warning filters for each test."""
+    code = """
+import sys, pytest, torch
+from support import Bench
+x = torch.ones(4, device=sys.argv[2], requires_grad=True)
+loss = (Bench(*sys.argv[1:]).pointwise.gelu(x) + x).sum()
+with pytest.raises(UserWarning, match="pointwise::gelu: an autograd kernel was not registered"):
+    loss.backward()
+"""
+    run_python(code, on.binding, on.device, PYTHONPATH=ROOT / "tests")
 
 
 @pytest.mark.parametrize("library", DEFINITIONS)

@@ -111,7 +111,10 @@ def test_elementwise_results_keep_channels_last(on, shape):
     for tensor in (x, x.contiguous(memory_format=last), x.contiguous(memory_format=last)[:, :4]):
         result, theirs = on.pointwise.gelu(tensor), torch.nn.functional.gelu(tensor)
         assert result.is_contiguous(memory_format=last) == theirs.is_contiguous(memory_format=last)
-        assert result.stride() == on.pointwise.gelu(torch.empty_strided(tensor.shape, tensor.stride(), device="meta")).stride()
+        assert (
+            result.stride()
+            == on.pointwise.gelu(torch.empty_strided(tensor.shape, tensor.stride(), device="meta")).stride()
+        )
         on.check("pointwise.gelu", tensor)
 
 

@@ -1,9 +1,8 @@
 """Every dtype combination of every op, on the shapes and layouts that `opforge verify` tries."""
 
 import pytest
-from support import DEFINITIONS
-
 from opforge._verify import check_variant, describe_variant
+from support import DEFINITIONS
 
 
 def variants(*, with_product):

@@ -6,10 +6,9 @@ import shutil
 
 import pytest
 import torch
+from opforge._reference.inputs import with_layout
 from support import ROOT, Bench, run_python
 from torch import bfloat16, float8_e4m3fn, float32, int8, int32, uint8
-
-from opforge._reference.inputs import with_layout
 
 pytestmark = pytest.mark.gpu
 
@@ -51,7 +50,11 @@ def test_large_products_are_exact(gpu, family, shape):
         a, b, c = gpu.whole(dtype, m, k), gpu.whole(dtype, k, n), gpu.whole(float32, m, n)
         expected = (a.double() @ b.double() + c).to(result_dtype)
         for a_layout, b_layout in itertools.product(["contiguous", "transposed"], repeat=2):
-            assert torch.equal(op(with_layout(a, a_layout), with_layout(b, b_layout), c), expected), (dtype, a_layout, b_layout)
+            assert torch.equal(op(with_layout(a, a_layout), with_layout(b, b_layout), c), expected), (
+                dtype,
+                a_layout,
+                b_layout,
+            )
 
 
 @pytest.mark.parametrize("shape", [(2100, 2064, 272), (300, 3856, 1040)], ids=str)

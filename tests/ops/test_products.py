@@ -4,9 +4,8 @@ import itertools
 
 import pytest
 import torch
-from torch import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64, int8, int16, int32, uint8
-
 from opforge._reference.inputs import with_layout
+from torch import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64, int8, int16, int32, uint8
 
 MAJORS = list(itertools.product(["contiguous", "transposed"], repeat=2))
 
@@ -40,7 +39,9 @@ def test_sizes_that_other_tools_make_the_user_pad(on_each):
 
 
 @pytest.mark.parametrize(("a_layout", "b_layout"), MAJORS)
-@pytest.mark.parametrize("dtypes", [(int8, int8), (float16, float16), (bfloat16, bfloat16), (float8_e5m2, float8_e4m3fn)])
+@pytest.mark.parametrize(
+    "dtypes", [(int8, int8), (float16, float16), (bfloat16, bfloat16), (float8_e5m2, float8_e4m3fn)]
+)
 def test_every_pairing_of_majors_is_exact(on_each, dtypes, a_layout, b_layout):
     op = on_each.mylib.gemm if dtypes[0] == int8 else on_each.products.wide
     for m, n, k in [(144, 272, 208), (67, 131, 259)]:

@@ -6,9 +6,8 @@ import sys
 
 import pytest
 import torch
-from support import ROOT, run_python
-
 from opforge import _cli, _verify
+from support import ROOT, run_python
 
 MYLIB = ROOT / "ops" / "mylib.op"
 ONE_OP = "def double_it(x: int8[N]) -> int8:\n    return 2 * x\n"
@@ -57,7 +56,7 @@ def test_generate_needs_neither_torch_nor_a_compiler(tmp_path):
 
 
 def test_generate_gives_the_same_bytes_anywhere_and_leaves_unchanged_files(tmp_path):
-    first, second = tmp_path / "a", tmp_path / "it's \"é\" b"
+    first, second = tmp_path / "a", tmp_path / 'it\'s "é" b'
     for directory in (first, second):
         opforge("generate", MYLIB, "-o", directory)
     assert contents(first) == contents(second)
@@ -89,7 +88,11 @@ def test_generate_removes_only_its_own_stale_files(tmp_path):
     (project / "double_it_epilogue.h").write_text("mine now")
     description.write_text(ONE_OP.replace("double_it", "twice"))
     opforge("generate", description, "-o", project)
-    assert sorted(path.name for path in project.glob("*_*.*")) == ["double_it_epilogue.h", "twice_epilogue.h", "twice_kernel.cu"]
+    assert sorted(path.name for path in project.glob("*_*.*")) == [
+        "double_it_epilogue.h",
+        "twice_epilogue.h",
+        "twice_kernel.cu",
+    ]
     assert "another library's project" in opforge("generate", MYLIB, "-o", project, status=1).stderr
 
 

@@ -4,9 +4,8 @@ import re
 import subprocess
 
 import pytest
-from support import DESCRIPTIONS
-
 from opforge import _generator
+from support import DESCRIPTIONS
 
 # A kernel file, the variant to build, and how PTX spells its product: in wgmma, in mma.sync, and without either.
 INSTANCES = {
@@ -26,14 +25,19 @@ def test_instructions_and_registers(tmp_path, nvcc, instance, architecture):
     _generator.generate(DESCRIPTIONS[library], "stable", tmp_path)
     flags = ["-std=c++17", f"-arch=sm_{architecture}", f"-DOPFORGE_ONLY_VARIANT={variant}", "-Werror=all-warnings"]
     done = subprocess.run(
-        [nvcc, *flags, "-cubin", "--keep", "-Xptxas=-v", f"{op}_kernel.cu"], cwd=tmp_path, capture_output=True, text=True
+        [nvcc, *flags, "-cubin", "--keep", "-Xptxas=-v", f"{op}_kernel.cu"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     ptx = (tmp_path / f"{op}_kernel.ptx").read_text()
 
     if instance == "fp8" and architecture == "80":
         mma = "k16.row.col.f32.f16.f16.f32"
-    assert set(re.findall(r"wgmma\.mma_async\.sync\.aligned\.m64n\d+(\S+)", ptx)) == {wgmma if architecture == "90a" else None} - {None}
+    assert set(re.findall(r"wgmma\.mma_async\.sync\.aligned\.m64n\d+(\S+)", ptx)) == {
+        wgmma if architecture == "90a" else None
+    } - {None}
     assert set(re.findall(r"\bmma\.sync\.aligned\.m16n8(\S+)", ptx)) == {mma if architecture != "75" else None} - {None}
     assert plain in ptx
 

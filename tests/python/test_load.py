@@ -1,11 +1,10 @@
 """opforge.load: its cache, its errors, and loading again."""
 
+import opforge
 import pytest
 import torch
-from support import ROOT, run_python
-
-import opforge
 from opforge import _cache
+from support import ROOT, run_python
 
 SCALED = """
     def scaled(x: float32[N]) -> {dtype}:
@@ -54,16 +53,23 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
 
 def test_awkward_paths_and_names_build_for_the_right_architectures(tmp_path, nvcc):
     """cpp_extension drops its architecture flags when any other flag holds "arch", as "search" does."""
-    awkward = tmp_path / "it's a \"dossier\" été $HOME"
+    awkward = tmp_path / 'it\'s a "dossier" été $HOME'
     awkward.mkdir()
-    (awkward / "search_lib.op").write_text("def search_gemm(new: int8[N], template: int) -> int8: return new + template")
+    (awkward / "search_lib.op").write_text(
+        "def search_gemm(new: int8[N], template: int) -> int8: return new + template"
+    )
     code = """
 import sys, torch, opforge
 assert opforge.load(sys.argv[1]).search_gemm(torch.ones(1, dtype=torch.int8), 4).item() == 5
 """
-    run_python(code, awkward / "search_lib.op", OPFORGE_CACHE_DIR=awkward, TMPDIR=awkward, TORCH_CUDA_ARCH_LIST="8.6;9.0")
+    run_python(
+        code, awkward / "search_lib.op", OPFORGE_CACHE_DIR=awkward, TMPDIR=awkward, TORCH_CUDA_ARCH_LIST="8.6;9.0"
+    )
     library = next(awkward.glob("*.so")).read_bytes()
-    assert [arch for arch in ("sm_75", "sm_86", "sm_90a") if f"-arch {arch} ".encode() in library] == ["sm_86", "sm_90a"]
+    assert [arch for arch in ("sm_75", "sm_86", "sm_90a") if f"-arch {arch} ".encode() in library] == [
+        "sm_86",
+        "sm_90a",
+    ]
     assert b"libtorch_python" not in library
 
 

@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from torch.nn import functional
-
 from opforge._reference import oracle
 from opforge._reference.description import match, read_definitions
 from opforge._reference.eager import eager_function
 from opforge._reference.intervals import convert
+from torch.nn import functional
 
 DEFINITIONS = read_definitions(
     b"""
@@ -39,7 +38,9 @@ def test_small_errors_are_caught(dtype):
     assert check(functional.gelu(x[:, 1:] @ w[:, 1:].T + bias))
     assert check(functional.gelu(x @ w.T + bias, approximate="tanh"))
     assert check(right * (1 + max(2 * torch.finfo(dtype).eps, 1e-5)))
-    assert "1 of 600 elements are wrong; [0, 0] is nan" in check(right.index_put((torch.tensor(0),) * 2, torch.tensor(torch.nan)))
+    assert "1 of 600 elements are wrong; [0, 0] is nan" in check(
+        right.index_put((torch.tensor(0),) * 2, torch.tensor(torch.nan))
+    )
     assert "the result is" in check(right.T)
 
 

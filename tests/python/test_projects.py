@@ -6,9 +6,8 @@ import sys
 
 import pytest
 import torch
-from support import DESCRIPTIONS, ROOT, run_python
-
 from opforge import _generator
+from support import DESCRIPTIONS, ROOT, run_python
 
 PLAIN_LOAD = """
 import sys
@@ -68,7 +67,9 @@ assert mylib.gemm(a.to("meta"), a.T.to("meta")).shape == (2, 2)
     run_python(code, PYTHONPATH=tmp_path / "site")
     assert (tmp_path / "site" / "mylib" / "__init__.pyi").exists()
 
-    symbols = subprocess.check_output(["nm", "-DC", "--defined-only", *(tmp_path / "site").glob("mylib/*.so")], text=True)
+    symbols = subprocess.check_output(
+        ["nm", "-DC", "--defined-only", *(tmp_path / "site").glob("mylib/*.so")], text=True
+    )
     assert not [line for line in symbols.splitlines() if line.split(maxsplit=2)[2].startswith("opforge::")]
 
 

@@ -1,7 +1,6 @@
 """The architectures come from the devices and the compiler together."""
 
 import pytest
-
 from opforge import BuildError, _targets
 
 CUDA_13 = [75, 80, 86, 89, 90, 100, 120]
@@ -36,7 +35,9 @@ def test_an_architecture_list():
     assert targets[-1].flag == "-gencode=arch=compute_90a,code=sm_90a"
 
 
-@pytest.mark.parametrize(("text", "message"), [("sm_90", "has 'sm_90'; write it as"), ("12.0", "asks for 12.0, but nvcc")])
+@pytest.mark.parametrize(
+    ("text", "message"), [("sm_90", "has 'sm_90'; write it as"), ("12.0", "asks for 12.0, but nvcc")]
+)
 def test_a_bad_architecture_list(text, message):
     with pytest.raises(BuildError, match=message):
         _targets.from_list(text, CUDA_12_1)

@@ -20,10 +20,10 @@ void check_every_value() {
     const double low = widen(from_bits<T>(bits));
     const double high = widen(from_bits<T>(bits + 1));
     const double middle = (low + high) / 2;
-    const bool right = low < high && round_to<T>(low).bits == bits && round_to<T>(-high).bits == (T::kSign | (bits + 1)) &&
-                       round_to<T>(middle).bits == bits + bits % 2 &&
-                       round_to<T>(std::nextafter(middle, low)).bits == bits &&
-                       round_to<T>(std::nextafter(middle, high)).bits == bits + 1;
+    const bool right =
+        low < high && round_to<T>(low).bits == bits && round_to<T>(-high).bits == (T::kSign | (bits + 1)) &&
+        round_to<T>(middle).bits == bits + bits % 2 && round_to<T>(std::nextafter(middle, low)).bits == bits &&
+        round_to<T>(std::nextafter(middle, high)).bits == bits + 1;
     faults += right ? 0 : 1;
   }
   CHECK(faults == 0);

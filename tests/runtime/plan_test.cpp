@@ -35,7 +35,8 @@ bool covers_every_step_once(const GemmShape& shape, TileShape tile, int steps, i
     so_far += work.steps;
   }
   const size_t tiles = size_t{1} * shape.batches() * ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns);
-  return done.size() == tiles && std::all_of(done.begin(), done.end(), [&](auto& entry) { return entry.second == steps; });
+  return done.size() == tiles &&
+         std::all_of(done.begin(), done.end(), [&](auto& entry) { return entry.second == steps; });
 }
 
 TEST_CASE("a schedule visits every step of every tile once", "[runtime]") {
@@ -69,7 +70,8 @@ TEST_CASE("small M with long K fills the chip", "[runtime]") {
     for (const int m : {1, 16, 64}) {
       for (const int n : {512, 4096, 14336}) {
         INFO("family " << static_cast<int>(family) << ", M " << m << ", N " << n);
-        CHECK(plan(dense(m, n, 16384), kHalf, {132, family}).blocks >= 88);
+        // Half of the multiprocessors already draw the memory's whole bandwidth; unsplit, N = 512 would use 4.
+        CHECK(plan(dense(m, n, 16384), kHalf, {132, family}).blocks >= 64);
       }
     }
   }

@@ -46,7 +46,8 @@ TEST_CASE("overlap agrees with listing every byte", "[runtime]") {
   for (int trial = 0; trial < 20000; ++trial) {
     const RandomView a(dice, memory.data());
     const RandomView b(dice, memory.data());
-    REQUIRE(overlap(a.view, b.view) == std::any_of(a.bytes.begin(), a.bytes.end(), [&](int64_t x) { return b.bytes.count(x); }));
+    REQUIRE(overlap(a.view, b.view) ==
+            std::any_of(a.bytes.begin(), a.bytes.end(), [&](int64_t x) { return b.bytes.count(x); }));
     REQUIRE(overlaps_itself(a.view) == (std::adjacent_find(a.bytes.begin(), a.bytes.end()) != a.bytes.end()));
   }
 }
@@ -106,7 +107,8 @@ TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
   const std::vector<int64_t> x = {3, 1, 5, 8};
   const std::vector<int64_t> w = {7, 8};
   const std::vector<int64_t> out = {3, 1, 5, 7};
-  const std::vector<std::vector<int64_t>> strides = {{40, 99, 8, 1}, dense_strides(w, false), dense_strides(out, false)};
+  const std::vector<std::vector<int64_t>> strides = {
+      {40, 99, 8, 1}, dense_strides(w, false), dense_strides(out, false)};
   const std::vector<Argument> arguments = {{true, {}, tensor(x, strides[0])}, {true, {}, tensor(w, strides[1])}};
 
   const Match found = match(op, arguments.data());

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,12 @@ from .._errors import DescriptionError
 from .body import compile_body
 
 Choices = Mapping[str, torch.dtype]
-_SIZE_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
+_SIZE_OPERATORS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
 
 
 def evaluate_size(size: ast.expr, sizes: Mapping[str, int]) -> int:
@@ -78,7 +84,9 @@ def dtype_text(dtype: torch.dtype) -> str:
 
 def read_definitions(text: bytes, label: str) -> list[Definition]:
     try:
-        module = ast.parse(text.decode("utf-8-sig", errors="replace"), label)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of backslashes in docstrings
+            module = ast.parse(text.decode("utf-8-sig", errors="replace"), label)
     except SyntaxError as error:
         raise DescriptionError(f"{label}:{error.lineno}:{error.offset}: error: {error.msg}") from None
     variables: dict[str, tuple[torch.dtype, ...]] = {}

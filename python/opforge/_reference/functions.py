@@ -98,7 +98,9 @@ def apply(function: Function, operands: list[Interval]) -> Interval:
     error = (result.magnitude() * function.ulps + first.magnitude() * function.absolute_ulps) * ulp
     # A result too small to be normal loses bits; an activation's sigmoid may flush it to 0.
     tiny = number.finfo.smallest_normal
-    return result.widened(error + (tiny * (1 + first.magnitude()) if function.input_ulps else tiny * function.ulps * ulp))
+    return result.widened(
+        error + (tiny * (1 + first.magnitude()) if function.input_ulps else tiny * function.ulps * ulp)
+    )
 
 
 def _refine(function: Function, operands: list[Interval], result: Interval) -> Interval:

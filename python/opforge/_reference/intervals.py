@@ -50,7 +50,9 @@ class Interval:
         number = Number.of(dtype)
         if dtype == torch.bool:
             may_be_zero = (self.low <= 0) & (self.high >= 0)
-            return replace(self, low=(~may_be_zero).long(), high=((self.low != 0) | (self.high != 0)).long(), number=number)
+            return replace(
+                self, low=(~may_be_zero).long(), high=((self.low != 0) | (self.high != 0)).long(), number=number
+            )
         return replace(self, low=convert(self.low, dtype), high=convert(self.high, dtype), number=number)
 
     def promoted(self, number: Number) -> "Interval":

@@ -91,7 +91,9 @@ class _Evaluator:
         given = (p for p in self.call.definition.tensors() if p.required and p.has_leading)
         leading = next((tuple(self.call.arguments[p.name].shape)[: -len(p.sizes) or None] for p in given), ())
         filled = torch.tensor(parameter.default or 0, dtype=number.held_as, device=self.device)
-        return replace(Interval.exactly(filled.expand(parameter.shape(leading, self.call.sizes))).promoted(number), number=number)
+        return replace(
+            Interval.exactly(filled.expand(parameter.shape(leading, self.call.sizes))).promoted(number), number=number
+        )
 
     def elementwise(self, name: str, /, *positional: Any, **named: Any) -> Interval:
         function = FUNCTIONS[name]

@@ -1,0 +1,43 @@
+"""Runs clang-tidy on the generator, the tests, and the runtime's host headers through a generated binding.
+
+The .cuh files are left to nvcc, with warnings as errors in the tests: Clang does not follow new CUDA releases in time.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from torch.utils import cpp_extension
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+
+
+def commands() -> list[list[str]]:
+    compiled = [entry["file"] for entry in json.loads((BUILD / "native" / "compile_commands.json").read_text())]
+    own = [file for file in compiled if not Path(file).is_relative_to(BUILD)]
+    runs = [["-p", str(BUILD / "native"), file] for file in own]
+    runs.append([str(ROOT / "tests/generator/fuzz/fuzz_generator.cpp"), "--", "-std=c++20", f"-I{ROOT / 'generator'}"])
+
+    includes = [f"-isystem{path}" for path in cpp_extension.include_paths()]
+    for binding in ("stable", "libtorch"):
+        project = BUILD / "tidy" / binding
+        generate = ["generate", str(ROOT / "ops" / "mylib.op"), "-o", str(project), "--binding", binding]
+        subprocess.run([sys.executable, "-m", "opforge", *generate], check=True)
+        runs.append([str(project / "mylib.cpp"), "--", "-std=c++17", "-DOPFORGE_CPU_ONLY", *includes])
+    return [["clang-tidy", "--quiet", *run] for run in runs]
+
+
+def run(command: list[str]) -> bool:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        print(done.stdout or done.stderr, flush=True)
+    return done.returncode == 0
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        sys.exit(0 if all(list(pool.map(run, commands()))) else 1)
