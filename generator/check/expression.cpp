@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -42,6 +43,26 @@ std::optional<double> as_infinity(const Expr& call) {
     return std::nullopt;
   }
   return call.children[1].text == "inf" ? kInfinity : -kInfinity;
+}
+
+// Python's integers do not wrap, so a constant too large for int64 carries on as a float.
+std::optional<Literal> fold_integers(std::string_view function, std::span<const int64_t> operands) {
+  const int64_t a = operands.front();
+  const int64_t b = operands.back();
+  const auto x = static_cast<double>(a);
+  const auto y = static_cast<double>(b);
+  int64_t exact = 1;
+  const auto unless = [&](bool overflowed, double approximate) {
+    return overflowed ? Literal(approximate) : Literal(exact);
+  };
+  if (function == "add") return unless(__builtin_add_overflow(a, b, &exact), x + y);
+  if (function == "sub") return unless(__builtin_sub_overflow(a, b, &exact), x - y);
+  if (function == "mul") return unless(__builtin_mul_overflow(a, b, &exact), x * y);
+  if (function == "neg") return unless(__builtin_mul_overflow(a, -1, &exact), -x);
+  if (function != "pow") return std::nullopt;
+  bool inexact = b < 0 || b > kMaxWholeExponent;
+  for (int64_t i = 0; i < b && !inexact; ++i) inexact = __builtin_mul_overflow(exact, a, &exact);
+  return unless(inexact, std::pow(x, y));
 }
 
 [[noreturn]] void refuse_function(const Expr& callee) {
@@ -173,12 +194,24 @@ ValueId ExpressionChecker::check_call(const Expr& expr) {
   if (const std::optional<double> infinity = as_infinity(expr)) return literal(*infinity, expr.span);
 
   const bool is_method = callee.kind == Expr::Kind::kAttribute && !is_module(callee.children[0]);
+  if (is_method) check_is_receiver(callee.children[0]);
   const CallSite call = {&callee, is_method ? callee.children.data() : nullptr, std::span(expr.children).subspan(1)};
   for (const auto attempt : {&ExpressionChecker::call_table_function, &ExpressionChecker::call_product,
                              &ExpressionChecker::call_view, &ExpressionChecker::call_conversion}) {
     if (const std::optional<ValueId> value = (this->*attempt)(call)) return *value;
   }
   refuse_function(callee);
+}
+
+void ExpressionChecker::check_is_receiver(const Expr& expr) const {
+  if (expr.kind == Expr::Kind::kAttribute && !is_one_of(expr.text, "T mT")) {
+    throw DescriptionError(expr.span, "this is not a tensor or a known module",
+                           "a function's prefix is torch., F. or math.");
+  }
+  if (expr.kind == Expr::Kind::kName && !is_declared(expr.text)) {
+    throw DescriptionError(expr.span, cat("unknown name '", expr.text, '\''),
+                           "imports are ignored; a function's prefix is torch., F. or math.");
+  }
 }
 
 ValueId ExpressionChecker::check_tensor(const Expr& expr) {
@@ -258,7 +291,10 @@ std::optional<ValueId> ExpressionChecker::call_product(const CallSite& call) {
 std::optional<ValueId> ExpressionChecker::call_view(const CallSite& call) {
   const std::string& name = call.callee->text;
   const Span span = call.callee->focus;
-  if (name == "contiguous") return check_tensor(*bind_all(call, {{"input"}})[0]);
+  if (name == "contiguous") {
+    body_.asks_for_contiguous = true;
+    return check_tensor(*bind_all(call, {{"input"}})[0]);
+  }
   if (name == "t") return transpose(check_tensor(*bind_all(call, {{"input"}})[0]), span);
   if (name != "transpose") return std::nullopt;
   const auto bound = bind_all(call, {{"input"}, {"dim0"}, {"dim1"}});
@@ -280,6 +316,16 @@ std::optional<ValueId> ExpressionChecker::call_conversion(const CallSite& call) 
 }
 
 ValueId ExpressionChecker::apply(const Function& function, std::vector<ValueId> operands, Span span) {
+  std::vector<int64_t> integers;
+  for (const ValueId operand : operands) {
+    const Value& known = body_.values[operand];
+    const int64_t* integer = std::get_if<int64_t>(&known.literal);
+    if (known.kind == Value::Kind::kLiteral && integer != nullptr) integers.push_back(*integer);
+  }
+  if (integers.size() == operands.size()) {
+    if (const std::optional<Literal> folded = fold_integers(function.name, integers)) return literal(*folded, span);
+  }
+
   Value value = {.kind = Value::Kind::kFunction, .span = span, .function = &function};
   const Value& last = body_.values[operands.back()];
   const int64_t* whole = last.kind == Value::Kind::kLiteral ? std::get_if<int64_t>(&last.literal) : nullptr;

@@ -26,6 +26,7 @@ class ExpressionChecker {
   ValueId check_index(const syntax::Expr& index);
   ValueId check_call(const syntax::Expr& expr);
   ValueId check_tensor(const syntax::Expr& expr);
+  void check_is_receiver(const syntax::Expr& expr) const;
   TypeName check_target_type(const syntax::Expr& expr) const;
 
   std::optional<ValueId> call_table_function(const CallSite& call);

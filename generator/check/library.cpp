@@ -34,8 +34,9 @@ void check_library_name(const std::string& name) {
 
 Definition check_definition(const syntax::Function& function, const DTypeVariables& variables, size_t room) {
   check_new_name(function.name);
-  if (function.name.text == "name") {
-    throw DescriptionError(function.name.span, "an op cannot be called 'name'", "torch.ops.<library>.name is taken");
+  if (is_one_of(function.name.text, "name NoneType Ellipsis")) {
+    throw DescriptionError(function.name.span, cat("an op cannot be called '", function.name.text, '\''),
+                           "torch.ops reserves the name");
   }
   Definition definition = {.quoted_signature = syntax::print_signature(function),
                            .docstring = function.docstring,

@@ -105,6 +105,8 @@ struct Body {
   std::optional<size_t> written;  // the parameter that takes the result
   ShapeRule placement;            // of the result value within the op's result
 
+  bool asks_for_contiguous = false;
+
   // What a view shows, through any number of them.
   ValueId beneath_views(ValueId id) const {
     while (values[id].kind == Value::Kind::kView) id = values[id].operands[0];

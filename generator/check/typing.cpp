@@ -89,6 +89,13 @@ ValueType function_type(const Value& value, const Body& body, const Variant& var
     throw DescriptionError(value.span, "where's condition must be bool", "compare it: x > 0");
   }
 
+  const auto is_integer = [&](ValueId id) { return !is_float(number_of(id)); };
+  if (value.function->symbol == "**" && std::ranges::all_of(value.operands, is_integer) &&
+      body.values[value.operands[1]].kind != Value::Kind::kLiteral) {
+    throw DescriptionError(value.span, "an integer power is exact only if its exponent is written out",
+                           "for a float, write 2.0 ** n; for an integer, pass the power as an argument");
+  }
+
   Number common = rule == TypeRule::kFloat  ? Number::kFloat32
                   : rule == TypeRule::kKeep ? Number::kInteger
                                             : Number::kBool;

@@ -38,6 +38,8 @@ Code spell(const Literal& literal, const std::string& type) {
   if (type == "bool") return {real != 0 ? "true" : "false", type};
   if (type == "int64_t") {
     const int64_t* whole = std::get_if<int64_t>(&literal);
+    if (whole != nullptr && *whole == std::numeric_limits<int64_t>::min())
+      return {"int64_t{-9223372036854775807 - 1}", type};
     return {cat("int64_t{", whole != nullptr ? *whole : static_cast<int64_t>(real), '}'), type};
   }
   if (std::isinf(real)) return {cat("static_cast<", type, ">(", real < 0 ? "-" : "", "infinity())"), type};

@@ -46,13 +46,21 @@ std::string function_head(const std::string& name, const Op& op) {
 
 std::string tuple_of(const Strings& items) { return cat('(', join(items, ", "), items.size() == 1 ? ",)" : ")"); }
 
+std::string spell_size(const syntax::Expr& size, bool is_operand = false) {
+  if (size.children.empty()) return size.text;
+  if (size.text == "//") return cat("_divide(", spell_size(size.children[0]), ", ", spell_size(size.children[1]), ')');
+  const std::string text =
+      cat(spell_size(size.children[0], true), ' ', size.text, ' ', spell_size(size.children[1], true));
+  return is_operand ? cat('(', text, ')') : text;
+}
+
 std::string spell_shape(const Shape& shape) {
   Strings items;
   if (shape.has_leading) {
     items.push_back(shape.least_leading_rank > 0 ? cat("*_padded(_leading, ", shape.least_leading_rank, ')')
                                                  : "*_leading");
   }
-  for (const Size& size : shape.sizes) items.push_back(size.text());
+  for (const Size& size : shape.sizes) items.push_back(spell_size(size.tree()));
   return tuple_of(items);
 }
 
@@ -115,8 +123,14 @@ std::string emit_definition(const Definition& definition, const Fusion& fusion) 
 
 std::string emit_fake(const Library& library, const PlannedOp& planned) {
   const Op& op = *planned.op;
+  const std::string qualified = cat(library.name, "::", op.name);
   Strings tensors;
+  Strings checks;
   for (const Parameter& parameter : op.parameters()) {
+    if (parameter.kind == Kind::kIntList) {
+      checks.push_back(cat("_check_length(", quote(qualified), ", ", quote(parameter.name), ", ", parameter.name, ", ",
+                           parameter.list_length, ')'));
+    }
     if (parameter.is_tensor()) tensors.push_back(cat(quote(parameter.name), ": ", parameter.name));
   }
   Strings definitions;
@@ -126,7 +140,8 @@ std::string emit_fake(const Library& library, const PlannedOp& planned) {
     signatures.push_back(quote(op.definitions[i].quoted_signature) + ",");
   }
   return fill("fake_op.py", {{"head", function_head("_fake_" + op.name, op)},
-                             {"qualified_name", cat(library.name, "::", op.name)},
+                             {"qualified_name", qualified},
+                             {"checks", join(checks, "\n")},
                              {"tensors", fold(cat("_tensors = {", join(tensors, ", "), '}'), 4)},
                              {"definitions", join(definitions, "\n")},
                              {"signatures", join(signatures, "\n")}});

@@ -42,7 +42,8 @@ class Fuser {
     name_result_axes();
     for (const Access& operand : operands_) fusion_.operands.push_back(to_read(operand));
     for (const Access& input : inputs_) fusion_.inputs.push_back(to_read(input));
-    if (!body_.product && !body_.written) choose_layout_source(compose(identity, result_, identity));
+    if (!body_.product && !body_.written && !body_.asks_for_contiguous)
+      choose_layout_source(compose(identity, result_, identity));
     return std::move(fusion_);
   }
 

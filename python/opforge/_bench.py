@@ -115,7 +115,7 @@ def accepts(peer: Callable[..., object], inputs: Inputs) -> bool:
     """PyTorch refuses many of the dtypes and shapes that an op takes."""
     try:
         peer(**inputs)
-    except (RuntimeError, TypeError, ValueError):
+    except (RuntimeError, TypeError, ValueError, AttributeError, ArithmeticError):
         return False
     return True
 

@@ -11,7 +11,7 @@ from ._generator import Description
 from ._loader import load_description
 from ._reference import oracle
 from ._reference.description import Choices, Definition, Parameter, dtype_of, dtype_text, match, read_definitions
-from ._reference.inputs import LAYOUTS, random_tensor, with_layout
+from ._reference.inputs import LAYOUTS, quietened, random_tensor, with_layout
 
 _CASES = 24
 _ODD_SIZES = (1, 2, 3, 7, 17, 33, 65, 107, 129, 257)
@@ -49,11 +49,13 @@ def check_variant(
     """The first fault, with the call that shows it."""
     checked = 0
     for arguments in awkward_calls(definition, choices, device):
+        if match(definitions, definition.name, **arguments).definition is not definition:
+            continue
         fault = check_call(library, definitions, definition.name, **arguments)
         if fault:
             return f"{fault}; called with {', '.join(f'{k}={_describe(v)}' for k, v in arguments.items())}"
         checked += 1
-    return None if checked else "found no sizes that give every argument a shape"
+    return None if checked else "no call reached it: an earlier definition took each, or no sizes fit its shapes"
 
 
 def check_call(library: Any, definitions: list[Definition], name: str, /, *positional: Any, **named: Any) -> str | None:
@@ -91,6 +93,7 @@ def awkward_calls(definition: Definition, choices: Choices, device: str) -> Iter
                 continue
             if parameter.kind == "tensor":
                 values = random_tensor(shapes[parameter.name], dtype_of(parameter.dtype_name, choices), device)
+                values = quietened(values) if case % 4 >= 2 else values
                 arguments[parameter.name] = with_layout(values, rng.choice(LAYOUTS) if case >= 4 else "contiguous")
             else:
                 arguments[parameter.name] = _scalar(parameter, choices, sizes, rng)

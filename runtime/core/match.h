@@ -97,7 +97,10 @@ class Shapes {
       sizes.assign(larger(definition_->least_leading_rank - leading_rank(), 0), 1);
       sizes.insert(sizes.end(), leading_sizes(), leading_sizes() + leading_rank());
     }
-    for (const Size& size : shape.sizes) sizes.push_back(size.evaluate(named_).value());
+    for (const Size& size : shape.sizes) {
+      sizes.push_back(size.evaluate(named_).value());
+      if (sizes.back() < 0) fail({"the size ", size.text(), " cannot be negative, got ", std::to_string(sizes.back())});
+    }
     return sizes;
   }
 

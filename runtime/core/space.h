@@ -59,7 +59,14 @@ inline void coalesce(Space& space) {
   }
 }
 
+// The kernels would take a tensor whose storage was freed for one that was left out.
+inline void check_has_memory(const Definition& definition, const Argument* arguments, size_t parameter) {
+  if (arguments[parameter].tensor.data != nullptr || is_empty(arguments[parameter].tensor)) return;
+  fail({definition.parameters[parameter].name, " has no memory: its storage was freed"});
+}
+
 inline void check_write(const Definition& definition, const Argument* arguments, const Space& space) {
+  check_has_memory(definition, arguments, *definition.written);
   const std::string_view name = definition.parameters[*definition.written].name;
   const TensorView& out = arguments[*definition.written].tensor;
   if (overlaps_itself(out)) {
@@ -101,6 +108,7 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
 
   const auto place = [&](int slot, const Read& read) {
     if (!arguments[read.tensor].present) return;
+    detail::check_has_memory(definition, arguments, read.tensor);
     const TensorView& tensor = arguments[read.tensor].tensor;
     const int own_leading = tensor.rank - static_cast<int>(read.axes.size());
     space.data[slot] = tensor.data;

@@ -109,6 +109,14 @@ def test_a_fake_kernel_refuses_what_the_real_one_would(on):
         on.mylib.gemm(a, on.random(int8, 5, 4))
 
 
+def test_a_fake_kernel_checks_scalars(on):
+    x = torch.empty(4, dtype=torch.int32, device="meta")
+    with pytest.raises(RuntimeError, match="offsets must have 2 values, got 3"):
+        on.language.counted(x, 1, [1, 2, 3])
+    with pytest.raises(RuntimeError, match="divisor must be positive, got 0"):
+        on.language.thirds(x.float().expand(4, 4), x.float(), 0)
+
+
 def test_opcheck(on):
     torch.library.opcheck(on.mylib.gemm, (on.random(int8, 5, 7), on.random(int8, 7, 3)))
     torch.library.opcheck(on.language.axpy, tuple(on.random(float32, 6) for _ in range(3)))

@@ -120,3 +120,21 @@ def test_elementwise_results_keep_channels_last(on, shape):
 
 def test_other_results_are_contiguous(on):
     assert on.pointwise.gelu(on.random(float32, 5, 7).T).is_contiguous()
+    x = on.random(float32, 2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    assert on.language.flattenable(x).is_contiguous()
+
+
+def test_constants_do_not_wrap(on):
+    assert on.language.constants(on.tensor([8], torch.int64)).item() == pytest.approx(8e20, rel=1e-6)
+
+
+def test_a_negative_size_is_refused(on):
+    with refused("the size rows cannot be negative, got -1"):
+        on.language.flattenable(on.random(float32, 1, 1, 1, 1), rows=-1)
+
+
+def test_a_tensor_whose_storage_was_freed_is_refused(on):
+    x = on.random(float32, 3)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="x has no memory"):
+        on.language.to_int8(x)

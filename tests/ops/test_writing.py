@@ -72,6 +72,12 @@ def test_a_write_refuses_gradients(on, which):
         on.check("language.axpy", *arguments)
 
 
+def test_a_negated_view_is_refused(on):
+    x = on.random(float32, 4)
+    with pytest.raises(RuntimeError, match="none may be a negated or conjugated view"):
+        on.language.axpy(x.clone()._neg_view(), x, x)
+
+
 def test_a_lazy_clone_is_not_written_through(on):
     original = torch.zeros(5, dtype=uint8, device=on.device)
     clone = original._lazy_clone()

@@ -101,8 +101,9 @@ TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
                             .multiplies("x", "k", "w", "nk")
                             .returns({"...", "N"}, "n")
                             .variant({DType(), DType()}, DType())}};
-  const auto tensor = [](const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides) {
-    return TensorView{nullptr, 1, kCpuDevice, static_cast<int>(sizes.size()), sizes.data(), strides.data()};
+  char memory = 0;
+  const auto tensor = [&](const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides) {
+    return TensorView{&memory, 1, kCpuDevice, static_cast<int>(sizes.size()), sizes.data(), strides.data()};
   };
   const std::vector<int64_t> x = {3, 1, 5, 8};
   const std::vector<int64_t> w = {7, 8};

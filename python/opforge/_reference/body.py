@@ -51,6 +51,10 @@ def compile_body(node: ast.FunctionDef, arguments: list[str], other_names: list[
     return Body(scope["_body"], translator.written, translator.product_operand)
 
 
+def _input_of(arguments: list[ast.expr], keywords: list[ast.keyword]) -> ast.expr:
+    return next(iter([*arguments, *(each.value for each in keywords if each.arg == "input")]), ast.Constant(None))
+
+
 class _Translator:
     def __init__(self, arguments: list[str], other_names: list[str]) -> None:
         self.origins = {name: name for name in arguments}  # each variable, and the argument that it shows
@@ -105,18 +109,22 @@ class _Translator:
 
     def _function(self, node: ast.Call) -> str:
         arguments = list(node.args)
+        keywords = [keyword for keyword in node.keywords if keyword.arg != "inplace"]
         name = node.func.attr if isinstance(node.func, ast.Attribute) else ast.unparse(node.func)
         if isinstance(node.func, ast.Attribute) and not self._is_module(node.func.value):
             if name in _CONVERSIONS:
                 return f"_call('to', {self.expression(node.func.value)}, _torch.{name})"
-            arguments.insert(1 if name == "where" else 0, node.func.value)
+            if name == "where" and not arguments:
+                keywords.append(ast.keyword("input", node.func.value))
+            else:
+                arguments.insert(1 if name == "where" else 0, node.func.value)
         elif name == "float":
             return "_math.inf" if ast.literal_eval(arguments[0]) == "inf" else "-_math.inf"
-        return self._call(name, arguments, [keyword for keyword in node.keywords if keyword.arg != "inplace"])
+        return self._call(name, arguments, keywords)
 
     def _call(self, name: str, arguments: list[ast.expr], keywords: list[ast.keyword]) -> str:
         if name in _PRODUCTS:
-            self.product_operand = self._origin(arguments[0] if arguments else keywords[0].value)
+            self.product_operand = self._origin(_input_of(arguments, keywords))
         texts = [self.expression(argument) for argument in arguments]
         texts += [f"{keyword.arg}={self.expression(keyword.value)}" for keyword in keywords]
         return f"_call({name!r}, {', '.join(texts)})"
@@ -126,7 +134,9 @@ class _Translator:
         match node:
             case ast.Call(ast.Attribute(owner, name)) if name in _VIEWS and not self._is_module(owner):
                 return self._origin(owner)
-            case ast.Call(args=[first, *_]) | ast.Attribute(first) | ast.Subscript(first) | ast.UnaryOp(operand=first):
+            case ast.Call(_, arguments, keywords):
+                return self._origin(_input_of(arguments, keywords))
+            case ast.Attribute(first) | ast.Subscript(first) | ast.UnaryOp(operand=first):
                 return self._origin(first)
         return self.origins.get(node.id, "") if isinstance(node, ast.Name) else ""
 

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import operator
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -83,10 +84,12 @@ def dtype_text(dtype: torch.dtype) -> str:
 
 
 def read_definitions(text: bytes, label: str) -> list[Definition]:
+    # A docstring may hold C:\users, which Python would take for a broken escape.
+    source = re.sub(r"\\(?=[xuUN])", r"\\ ", text.decode("utf-8-sig", errors="replace"))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of backslashes in docstrings
-            module = ast.parse(text.decode("utf-8-sig", errors="replace"), label)
+            module = ast.parse(source, label)
     except SyntaxError as error:
         raise DescriptionError(f"{label}:{error.lineno}:{error.offset}: error: {error.msg}") from None
     variables: dict[str, tuple[torch.dtype, ...]] = {}
@@ -96,7 +99,7 @@ def read_definitions(text: bytes, label: str) -> list[Definition]:
     return [_read_definition(node, variables) for node in module.body if isinstance(node, ast.FunctionDef)]
 
 
-def match(definitions: list[Definition], name: str, *positional: Any, **named: Any) -> Call:
+def match(definitions: list[Definition], name: str, /, *positional: Any, **named: Any) -> Call:
     """The first definition of that name which the arguments fit."""
     for definition in (each for each in definitions if each.name == name):
         arguments = {p.name: None if p.kind == "tensor" else p.default for p in definition.parameters}

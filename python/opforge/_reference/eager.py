@@ -1,6 +1,5 @@
 """A description's body as one would write it in plain PyTorch, in the arguments' own dtypes: the baseline to time."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ from .description import Call, dtype_of
 
 _PYTHON_OPERATORS = {
     **{name: getattr(operator, name) for name in ("sub", "neg", "lt", "le", "gt", "ge", "eq", "ne")},
+    "pow": lambda input, exponent: input**exponent,
     "div": operator.truediv,
     "floor_divide": operator.floordiv,
     "logical_and": operator.and_,
@@ -28,7 +28,7 @@ def eager_function(call: Call) -> Callable[..., torch.Tensor]:
     result_dtype = call.result_dtype
 
     def library(name: str, /, *positional: Any, **named: Any) -> Any:
-        return dtypes[positional[0]] if name == "dtype" else _function(name)(*positional, **named)
+        return dtypes[positional[0]] if name == "dtype" else _apply(name, *positional, **named)
 
     def run(**tensors: torch.Tensor) -> torch.Tensor:
         result = _to(definition.body(library, **{**fixed, **tensors}), result_dtype)
@@ -37,16 +37,14 @@ def eager_function(call: Call) -> Callable[..., torch.Tensor]:
     return run
 
 
-def _function(name: str) -> Any:
-    return _OWN.get(name) or _PYTHON_OPERATORS.get(name) or getattr(functional, name, None) or _of_torch(name)
-
-
-def _of_torch(name: str) -> Callable[..., Any]:
-    def call(*positional: Any, **named: Any) -> Any:
-        on_numbers = not named and not any(isinstance(value, torch.Tensor) for value in positional)
-        return getattr(math if on_numbers and hasattr(math, name) else torch, name)(*positional, **named)
-
-    return call
+def _apply(name: str, /, *positional: Any, **named: Any) -> Any:
+    own: Any = _OWN.get(name) or _PYTHON_OPERATORS.get(name)
+    if own is not None:
+        return own(*positional, **named)
+    # PyTorch's functions want tensors where the language also takes numbers.
+    needed = 2 if name in ("minimum", "maximum") else 1
+    operands = [torch.as_tensor(value) if i < needed else value for i, value in enumerate(positional)]
+    return (getattr(functional, name, None) or getattr(torch, name))(*operands, **named)
 
 
 def _is_number(value: Any, number: int) -> bool:
@@ -94,6 +92,6 @@ _OWN: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "mm": _matmul,
     "linear": _linear,
-    "contiguous": lambda input: input,
+    "contiguous": lambda input: input.contiguous(),
     "view": lambda input, view: view(input) if isinstance(input, torch.Tensor | list | tuple) else input,
 }

@@ -14,6 +14,14 @@ def random_tensor(shape: tuple[int, ...], dtype: torch.dtype, device: str | torc
     return torch.randint(max(limits.min, -(2**15)), min(limits.max + 1, 2**15), shape, dtype=dtype, device=device)
 
 
+def quietened(tensor: torch.Tensor) -> torch.Tensor:
+    """Mostly zeros and small numbers, so that a narrow result shows more than which way it saturates."""
+    if tensor.dtype.is_floating_point or tensor.dtype == torch.bool:
+        return tensor
+    small = tensor % 5 - (2 if tensor.dtype.is_signed else 0)
+    return small * (torch.rand(tensor.shape, device=tensor.device) < 0.5)
+
+
 def with_layout(tensor: torch.Tensor, layout: str) -> torch.Tensor:
     """The same values, inside a buffer whose other elements are random."""
     if layout == "transposed" and tensor.dim() >= 2:

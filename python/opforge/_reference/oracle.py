@@ -1,6 +1,7 @@
 """Says, element by element, whether an op's result is one that its description allows."""
 
 import math
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from .functions import FUNCTIONS, apply, whole_power
 from .intervals import Interval, Number
 
 _MAX_WHOLE_EXPONENT = 64
+_FOLDED = ("add", "sub", "mul", "neg", "pow")
 
 
 def expected(call: Call) -> Interval:
@@ -51,6 +53,14 @@ def summation_error(dtype: torch.dtype, terms: int, precision: str | None) -> fl
     return error
 
 
+def _fold(name: str, *integers: int) -> int | float:
+    """Arithmetic on written integers is Python's, and becomes a float where int64 ends."""
+    if name == "pow" and not 0 <= integers[1] <= _MAX_WHOLE_EXPONENT:
+        return torch.tensor(integers[0], dtype=torch.float64).pow(integers[1]).item()
+    exact: int = getattr(operator, name)(*integers)
+    return exact if -(2**63) <= exact < 2**63 else float(min(max(exact, -(2**1023)), 2**1023))
+
+
 class _Evaluator:
     """The library of functions that a compiled body calls."""
 
@@ -60,6 +70,8 @@ class _Evaluator:
         self.device = next(call.arguments[p.name].device for p in call.definition.tensors() if p.required)
 
     def __call__(self, name: str, /, *positional: Any, **named: Any) -> Any:
+        if name in _FOLDED and not named and all(type(value) is int for value in positional):
+            return _fold(name, *positional)
         special = getattr(self, f"_{name}", None)
         return special(*positional, **named) if special else self.elementwise(name, *positional, **named)
 
