@@ -115,4 +115,4 @@ class Divisor {
   int shift_ = 0;
 };
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -32,4 +32,4 @@ void run_on_gpu(const Epilogue& epilogue, const GemmProblem& problem, GpuContext
 template <typename Epilogue>
 void run_on_gpu(const Epilogue& epilogue, const ElementwiseProblem& problem, GpuContext& context);
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

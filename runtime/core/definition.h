@@ -128,4 +128,4 @@ struct Definition {
   }
 };
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -45,4 +45,4 @@ struct InputList {
   using Positions = typename CountTo<kCount>::Type;
 };
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

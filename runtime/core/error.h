@@ -22,4 +22,4 @@ class Error : public std::runtime_error {
   throw Error(message);
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -170,4 +170,4 @@ OPFORGE_HOST_DEVICE T hardswish(T x) {
   return x * hardsigmoid(x);
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -234,4 +234,4 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   return plan;
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

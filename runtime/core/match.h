@@ -210,4 +210,4 @@ inline int common_device(const Definition& definition, const Argument* arguments
   return arguments[first.value()].tensor.device;
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

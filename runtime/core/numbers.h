@@ -181,4 +181,4 @@ OPFORGE_HOST_DEVICE T round_to(From value) {
   }
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

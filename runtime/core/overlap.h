@@ -85,4 +85,4 @@ inline bool overlaps_itself(const TensorView& view) {
   return false;
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

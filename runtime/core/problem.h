@@ -104,4 +104,4 @@ struct ElementwiseProblem {
   }
 };
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -24,4 +24,4 @@ inline void check_length(const char* name, const std::vector<int64_t>& values, s
   fail({name, " must have ", std::to_string(length), " values, got ", std::to_string(values.size())});
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -103,4 +103,4 @@ class Size {
   std::shared_ptr<const Size> right_;
 };
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -112,4 +112,4 @@ void for_each_elementwise(const Space& space, const Visit& visit, int64_t max_ex
   visit(problem);
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -133,4 +133,4 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
   return space;
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -95,4 +95,4 @@ constexpr TileShape kSimtTiles[] = {{128, 128}, {32, 128}};
 // The simt kernel steps through K this many words at a time; a word is one float, or four 8-bit integers.
 constexpr int kSimtStepWords = 16;
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -76,4 +76,4 @@ inline std::vector<int64_t> dense_strides(const std::vector<int64_t>& sizes, boo
   return strides;
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

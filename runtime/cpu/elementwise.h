@@ -53,4 +53,4 @@ void run_on_cpu(const Epilogue& epilogue, const ElementwiseProblem& problem, int
   });
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

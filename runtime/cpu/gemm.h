@@ -76,4 +76,4 @@ void run_on_cpu(const Epilogue& epilogue, const GemmProblem& problem, int thread
   });
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -33,4 +33,4 @@ inline void parallel_for(int64_t count, double operations, int max_threads, cons
   for (std::thread& helper : helpers) helper.join();
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

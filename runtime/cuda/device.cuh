@@ -136,4 +136,4 @@ class Launcher {
   const Device& device_;
 };
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

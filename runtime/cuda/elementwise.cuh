@@ -140,4 +140,4 @@ __global__ void __launch_bounds__(kThreads) map(const __grid_constant__ Argument
 }
 
 }  // namespace elementwise
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -168,4 +168,4 @@ __global__ void __launch_bounds__(kReduceThreads)
   task.output.store(static_cast<Accumulator>(sum), batch, matrix.remainder, line.remainder);
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

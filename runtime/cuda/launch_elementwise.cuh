@@ -52,4 +52,4 @@ void run_on_gpu(const Epilogue& epilogue, const ElementwiseProblem& problem, Gpu
   elementwise::launch(Inputs{}, typename Inputs::Positions{}, epilogue, problem, Launcher(context));
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -154,4 +154,4 @@ void run_on_gpu(const Epilogue& epilogue, const GemmProblem& problem, GpuContext
   run_plan(epilogue, problem, plan, launcher, static_cast<char*>(workspace));
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -84,4 +84,4 @@ OPFORGE_DEVICE Packed<T, kCount> round_all_to(const From (&values)[kCount]) {
   return packed;
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -93,4 +93,4 @@ __global__ void __launch_bounds__(kRepackThreads, 3) repack(const __grid_constan
   }
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

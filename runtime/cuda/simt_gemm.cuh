@@ -200,4 +200,4 @@ __global__ void __launch_bounds__(Tile::kThreads, 2) gemm(const __grid_constant_
 }
 
 }  // namespace simt
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

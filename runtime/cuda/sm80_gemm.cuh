@@ -174,4 +174,4 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant_
 }
 
 }  // namespace sm80
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

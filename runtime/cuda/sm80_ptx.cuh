@@ -97,4 +97,4 @@ OPFORGE_DEVICE void Mma<A, B>::run(float* sums, const uint32_t* a, const uint32_
 }
 
 }  // namespace sm80
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -118,4 +118,4 @@ OPFORGE_DEVICE void grow_registers() {
 }
 
 }  // namespace sm90
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

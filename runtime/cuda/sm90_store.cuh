@@ -137,4 +137,4 @@ OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const G
 }
 
 }  // namespace sm90
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -102,4 +102,4 @@ OPFORGE_WGMMA(uint8_t, uint8_t, "k32.s32.u8.u8", "+r", "", "")
 #undef OPFORGE_FIRST_64
 
 }  // namespace sm90
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

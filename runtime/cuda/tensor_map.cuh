@@ -81,4 +81,4 @@ inline Operand describe_operand(const OperandPlan& plan, int rows, int box_rows,
 }
 
 }  // namespace sm90
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

@@ -123,4 +123,4 @@ auto naming_errors(const Operator& op, const Body& body) {
   }
 }
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

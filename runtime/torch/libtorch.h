@@ -86,4 +86,4 @@ class Kernels {
   torch::Library cuda_;
 };
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge

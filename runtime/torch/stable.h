@@ -93,4 +93,4 @@ class Kernels {
   Library cuda_;
 };
 
-}  // namespace OPFORGE_HIDDEN
+}  // namespace opforge
