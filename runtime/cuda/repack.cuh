@@ -60,7 +60,7 @@ OPFORGE_DEVICE Chunk gather_chunk(const RepackJob& job, int k, BatchIndex batch,
 }
 
 template <typename Bits>
-__global__ void __launch_bounds__(kRepackThreads, 3) repack(const __grid_constant__ RepackArguments arguments) {
+__global__ void __launch_bounds__(kRepackThreads, 2) repack(const __grid_constant__ RepackArguments arguments) {
   constexpr int kChunkElements = sizeof(Chunk) / sizeof(Bits);
   __shared__ Chunk tile[kPanelLines][kLineChunks + 1];
 

@@ -33,7 +33,7 @@ def test_instructions_and_registers(tmp_path, nvcc, instance, architecture):
     assert done.returncode == 0, done.stderr
     ptx = (tmp_path / f"{op}_kernel.ptx").read_text()
 
-    if instance == "fp8" and architecture == "80":
+    if instance == "fp8" and architecture in ("80", "90a"):
         mma = "k16.row.col.f32.f16.f16.f32"
     assert set(re.findall(r"wgmma\.mma_async\.sync\.aligned\.m64n\d+(\S+)", ptx)) == {
         wgmma if architecture == "90a" else None
