@@ -32,11 +32,12 @@ def build(bundle: Bundle, toolchain: Toolchain, destination: Path, log: Path) ->
     from torch.utils import cpp_extension
 
     host_flags, gpu_flags = compiler_flags(toolchain)
-    with _plain_directory() as directory:
+    with tempfile.TemporaryDirectory(prefix="opforge-", dir=_plain_temporary_directory()) as name:
+        directory = Path(name)
         sources = _write_sources(bundle, directory, with_kernels=bool(toolchain.targets))
         target_names = ", ".join(target.code for target in toolchain.targets) or "the CPU"
         try:
-            with _ninja_on_path(), _progress(f"building {bundle.library} for {target_names}", directory, len(sources)):
+            with _compiler_environment(), _progress(f"building {bundle.library} for {target_names}", directory, len(sources)):
                 built = cpp_extension.load(
                     _EXTENSION,
                     [str(source) for source in sources],
@@ -69,28 +70,27 @@ def _write_sources(bundle: Bundle, directory: Path, *, with_kernels: bool) -> li
     return [directory / f"{bundle.library}.cpp", *sources]
 
 
-@contextlib.contextmanager
-def _plain_directory() -> Iterator[Path]:
+def _plain_temporary_directory() -> str:
     """cpp_extension and nvcc put paths into shell commands without quoting all of them."""
-    parent = tempfile.gettempdir()
-    with tempfile.TemporaryDirectory(
-        prefix="opforge-", dir=parent if re.fullmatch(r"[\w/.+-]+", parent, re.ASCII) else "/tmp"
-    ) as directory:
-        yield Path(directory)
+    usual = tempfile.gettempdir()
+    return usual if re.fullmatch(r"[\w/.+-]+", usual, re.ASCII) else "/tmp"
 
 
 @contextlib.contextmanager
-def _ninja_on_path() -> Iterator[None]:
-    """A virtual environment that is not activated has its ninja off the path."""
-    original = os.environ.get("PATH", os.defpath)
-    if shutil.which("ninja") is None:
+def _compiler_environment() -> Iterator[None]:
+    changes = {}
+    if os.environ.get("TMPDIR", _plain_temporary_directory()) != _plain_temporary_directory():
+        changes["TMPDIR"] = _plain_temporary_directory()
+    if shutil.which("ninja") is None:  # a virtual environment that is not activated has it off the path
         import ninja
 
-        os.environ["PATH"] = f"{original}{os.pathsep}{ninja.BIN_DIR}"
+        changes["PATH"] = f"{os.environ.get('PATH', os.defpath)}{os.pathsep}{ninja.BIN_DIR}"
+    originals = {name: os.environ.get(name, os.defpath) for name in changes}
+    os.environ.update(changes)
     try:
         yield
     finally:
-        os.environ["PATH"] = original
+        os.environ.update(originals)
 
 
 @contextlib.contextmanager
