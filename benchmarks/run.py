@@ -4,7 +4,7 @@ import argparse
 import functools
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,16 @@ import torch
 from cases import MAPS, PRODUCTS, Case, Map
 from opforge._bench import accepts
 from opforge._reference.description import read_definitions
-from opforge._timing import Inputs, rotating_inputs, time_rivals
+from opforge._timing import rotating_inputs, time_rivals
 from opforge._verify import check_call
+from convolutions import CONVOLUTIONS, Layer, Pass
 from overheads import measure_calls, measure_loading
 
 OPS = Path(__file__).parent.parent / "ops"
 WORKLOADS = tomllib.loads(Path(__file__).with_name("workloads.toml").read_text())
 
 
-def checked_op(library: str, op: str, inputs: Inputs) -> Any:
+def checked_op(library: str, op: str, inputs: Mapping[str, Any]) -> Any:
     path = OPS / f"{library}.op"
     loaded = opforge.load(path)
     fault = check_call(loaded, read_definitions(path.read_bytes(), path.name), op, **inputs)
@@ -38,6 +39,18 @@ def time_product(case: Case, shape: list[int]) -> dict[str, float]:
     peer = torch.compile(case.peer, dynamic=False) if case.compiled else case.peer
     rivals = {"ours": checked_op(case.library, case.op, sets[0])}
     return time_rivals(rivals | {"peer": peer} if accepts(peer, sets[0]) else rivals, sets)
+
+
+def time_convolution(case: Pass, group: str, shape: list[int]) -> dict[str, float]:
+    layer = Layer(*shape, depthwise=group == "depthwise")  # type: ignore[misc]
+    sets = rotating_inputs(layer.make_tensors, case.tensors)
+    op = checked_op("conv", case.op, case.arguments(layer, sets[0]))
+    torch.backends.cudnn.benchmark = True
+    rivals = {
+        "ours": lambda **tensors: op(**case.arguments(layer, tensors)),
+        "peer": functools.partial(case.peer, layer),
+    }
+    return time_rivals(rivals, sets)
 
 
 def time_map(case: Map, shape: list[int]) -> dict[str, float]:
@@ -60,13 +73,13 @@ def report(title: str, shapes: list[list[int]], measure: Callable[[list[int]], d
         if "peer" in times:
             ratios.append(times["peer"] / times["ours"])
             peer = f"{times['peer']:8.1f} us {ratios[-1]:5.2f}"
-        print(f"  {'x'.join(map(str, shape)):17} {times['ours']:8.1f} us  peer {peer}", flush=True)
+        print(f"  {'x'.join(map(str, shape)):26} {times['ours']:8.1f} us  peer {peer}", flush=True)
     if ratios:
         print(f"  geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.3f}")
 
 
 def main() -> None:
-    names = [case.name for case in PRODUCTS] + ["elementwise", "overheads"]
+    names = [case.name for case in PRODUCTS] + [case.name for case in CONVOLUTIONS] + ["elementwise", "overheads"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     chosen = parser.parse_args().only
@@ -81,6 +94,10 @@ def main() -> None:
         for group in case.groups:
             title = f"{case.name}, {group}, beside {case.peer_name}"
             report(title, WORKLOADS["gemm"][group], functools.partial(time_product, case))
+    for one in (one for one in CONVOLUTIONS if one.name in chosen):
+        for group in one.groups:
+            title = f"{one.name}, {group}, beside cuDNN in float16"
+            report(title, WORKLOADS["conv2d"][group], functools.partial(time_convolution, one, group))
     for each in MAPS if "elementwise" in chosen else ():
         report(f"{each.name}, beside a copy", WORKLOADS["elementwise"]["large"], functools.partial(time_map, each))
 

@@ -51,6 +51,13 @@ class Bench:
         assert fault is None, fault
 
 
+def kernels_run_by(function):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
+        function()
+        torch.cuda.synchronize()
+    return [event.name for event in profile.events() if "opforge::" in event.name]
+
+
 def run_python(code, *arguments, prefix=(), **environment):
     done = subprocess.run(
         [*prefix, sys.executable, "-c", code, *map(str, arguments)],

@@ -53,4 +53,13 @@ std::optional<DescriptionError> find_misfit(const CallSite& call, std::span<cons
   return std::nullopt;
 }
 
+std::vector<const Expr*> bind_all(const CallSite& call, const std::vector<Slot>& slots) {
+  std::vector<const Expr*> bound = bind_arguments(call, slots);
+  for (size_t i = 0; i < bound.size(); ++i) {
+    if (slots[i].implied && bound[i] != nullptr && bound[i]->is_name("None")) bound[i] = nullptr;
+  }
+  if (const std::optional<DescriptionError> misfit = find_misfit(call, slots, bound)) throw DescriptionError(*misfit);
+  return bound;
+}
+
 }  // namespace opforge::gen

@@ -82,8 +82,13 @@ class BodyChecker {
     if (!index || !signature_.parameters[*index].is_required_tensor()) {
       throw DescriptionError(name.span, "only a required tensor argument can be written");
     }
+    const bool scatters = picks_rows(std::span(target.children).subspan(1));
+    if (scatters && !statement.update.empty()) {
+      throw DescriptionError(statement.span, "a scatter cannot accumulate, because the sum's order would vary",
+                             "return the values, and use index_add_ on them");
+    }
     for (const Expr& item : std::span(target.children).subspan(1)) {
-      if (item.kind == Expr::Kind::kEllipsis || item.kind == Expr::Kind::kWholeSlice) continue;
+      if (scatters || item.kind == Expr::Kind::kEllipsis || item.kind == Expr::Kind::kWholeSlice) continue;
       throw DescriptionError(item.span, "a write covers the whole argument",
                              "write out[...], and pass a view for a part");
     }
@@ -92,10 +97,12 @@ class BodyChecker {
                              "write -> None");
     }
 
-    const Shape out = body_.values[expressions_.check(target)].shape();
+    const ValueId place = expressions_.check(target);
+    const Shape out = body_.values[place].shape();
+    if (scatters) body_.scatter = place;
     body_.written = index;
     place_result(assigned_value(statement, target), out, statement.span);
-    if (!body_.placement.result.same_as(out)) {
+    if (!agree(body_.placement.result, out, body_.matched_sizes)) {
       throw DescriptionError(statement.value->span, cat("this is ", body_.values[body_.result].shape().text(),
                                                         ", which does not fit into ", name.text, out.text()));
     }
@@ -109,7 +116,7 @@ class BodyChecker {
     const ValueId id = expressions_.check(expr);
     const Value& value = body_.values[id];
     if (!value.is_tensor) throw DescriptionError(expr.span, "an op returns a tensor, but this is a number");
-    if (signature_.result_shape && !signature_.result_shape->same_as(value.shape())) {
+    if (signature_.result_shape && !agree(value.shape(), *signature_.result_shape, body_.matched_sizes)) {
       throw DescriptionError(expr.span, cat("this is ", value.shape().text(), ", but the op is declared to return ",
                                             signature_.result_shape->text()));
     }
@@ -120,6 +127,7 @@ class BodyChecker {
     has_result_ = true;
     body_.result = id;
     body_.placement = broadcast(std::array{body_.values[id].shape(), within}, span);
+    std::ranges::copy(body_.placement.matched, std::back_inserter(body_.matched_sizes));
   }
 
   const Signature& signature_;
@@ -128,6 +136,58 @@ class BodyChecker {
   ExpressionChecker expressions_;
   bool has_result_ = false;
 };
+
+// Gathered and scattered rows use the convolution's loaders: the row axes are the batch and the pixels.
+void restate_indexed_product(Body& body) {
+  if (!body.product) {
+    if (!body.scatter) return;
+    throw DescriptionError(body.values[*body.scatter].span,
+                           "only the result of a product or a convolution can be scattered");
+  }
+  Value& product = body.values[*body.product];
+  if (body.convolution) {
+    if (!body.scatter || body.convolution->kind == ConvKind::kForward) return;
+    throw DescriptionError(product.span, "of convolutions, only a forward one can be scattered",
+                           "scatter after the call");
+  }
+  if (!body.scatter && body.values[body.beneath_views(product.operands[0])].kind != Value::Kind::kGather) return;
+
+  const Shape& a = body.values[product.operands[0]].shape();
+  const Shape& b = body.values[product.operands[1]].shape();
+  if (a.has_leading || a.named_rank() < 2 || a.named_rank() > 5 || b.has_leading || b.named_rank() != 2) {
+    throw DescriptionError(product.span, "with indexed rows, the operands must have 2 to 5 named dimensions, and 2");
+  }
+  const int last = a.named_rank() - 1;
+  const std::vector ones(last - 1, Size::one());
+  Convolution convolution = {.image = {a.sizes[0], a.sizes[last]},
+                             .filter = {b.sizes[1], b.sizes[0]},
+                             .stride = ones,
+                             .padding = std::vector(last - 1, Size::number(0)),
+                             .dilation = ones,
+                             .result_axes = {0, last},
+                             .is_product = true};
+  product.rule.operand_axes = {{operand_axis(0)}, {operand_axis(1), operand_axis(0)}};
+  for (int axis = 1; axis < last; ++axis) {
+    convolution.image.push_back(a.sizes[axis]);
+    convolution.filter.push_back(Size::one());
+    convolution.result_axes.push_back(axis);
+    product.rule.operand_axes[0].push_back(operand_axis(axis + 1));
+  }
+  product.rule.operand_axes[0].push_back(operand_axis(1));
+  body.convolution = std::move(convolution);
+}
+
+void settle_matched_sizes(const Signature& signature, Body& body) {
+  std::vector<MatchedSize> distinct;
+  for (const MatchedSize& matched : body.matched_sizes) {
+    if (std::ranges::count(distinct, matched) == 0) distinct.push_back(matched);
+  }
+  body.matched_sizes = std::move(distinct);
+  for (const syntax::Name& name : signature.unfixed_sizes) {
+    const auto fixes = [&](const MatchedSize& matched) { return matched.size.text() == name.text; };
+    if (std::ranges::none_of(body.matched_sizes, fixes)) refuse_unfixed_size(name);
+  }
+}
 
 // `= None` counts as 0, which is only what the user means where the tensor ends up as a term of a sum.
 void check_absent_tensors_are_terms(const Signature& signature, const Body& body) {
@@ -158,6 +218,8 @@ void check_absent_tensors_are_terms(const Signature& signature, const Body& body
 
 Body check_body(const syntax::Function& function, const Signature& signature, const DTypeVariables& variables) {
   Body body = BodyChecker(signature, variables).run(function);
+  restate_indexed_product(body);
+  settle_matched_sizes(signature, body);
   check_absent_tensors_are_terms(signature, body);
   return body;
 }

@@ -18,16 +18,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::string_view kProductNames = "linear matmul mm bmm";
 constexpr std::string_view kConversionMethods = "float double half bfloat16 short int long bool";
 
-// The arguments of a call that has no row in the table; all are required, unless they have a default.
-std::vector<const Expr*> bind_all(const CallSite& call, std::initializer_list<Slot> slots) {
-  std::vector<const Expr*> bound = bind_arguments(call, slots);
-  for (size_t i = 0; i < bound.size(); ++i) {
-    if (std::data(slots)[i].implied && bound[i] != nullptr && bound[i]->is_name("None")) bound[i] = nullptr;
-  }
-  if (const std::optional<DescriptionError> misfit = find_misfit(call, slots, bound)) throw DescriptionError(*misfit);
-  return bound;
-}
-
 int64_t read_axis(const Expr& expr) {
   const std::optional<Literal> axis = as_literal(expr);
   if (!axis || !std::holds_alternative<int64_t>(*axis)) {
@@ -67,9 +57,7 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
 
 [[noreturn]] void refuse_function(const Expr& callee) {
   const std::string& name = callee.text;
-  if (name.starts_with("conv") || is_one_of(name,
-                                            "pad cat stack chunk split view reshape flatten permute movedim "
-                                            "expand squeeze unsqueeze einsum grouped_mm")) {
+  if (is_one_of(name, "cat stack chunk split view reshape flatten expand squeeze unsqueeze einsum grouped_mm")) {
     throw DescriptionError(callee.focus, cat('\'', name, "' cannot be fused into an op"),
                            "apply it before or after the call");
   }
@@ -78,13 +66,22 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
                            is_one_of(name, "max min") ? cat("the elementwise one is ", name, "imum")
                                                       : "compute it before or after the call");
   }
-  Strings known = split(cat(kProductNames, " transpose to"), ' ');
+  Strings known =
+      split(cat(kProductNames,
+                " transpose movedim permute to pad conv1d conv2d conv3d conv_transpose2d conv2d_input conv2d_weight"),
+            ' ');
   for (const Function& function : all_functions()) known.emplace_back(function.name);
   throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),
                          name == "clip" ? "did you mean 'clamp'?" : suggest(name, known));
 }
 
 }  // namespace
+
+bool picks_rows(std::span<const Expr> items) {
+  const Expr& item = items[0];
+  return items.size() == 1 && item.kind != Expr::Kind::kWholeSlice && item.kind != Expr::Kind::kEllipsis &&
+         !item.is_name("None") && !as_literal(item);
+}
 
 ValueId ExpressionChecker::check(const Expr& expr) {
   if (const std::optional<Literal> number = as_literal(expr)) return literal(*number, expr.span);
@@ -162,14 +159,15 @@ ValueId ExpressionChecker::check_attribute(const Expr& attribute) {
 
 ValueId ExpressionChecker::check_index(const Expr& index) {
   const Expr& owner = index.children[0];
-  const bool names_argument = owner.kind == Expr::Kind::kName && !locals_.contains(owner.text);
-  const std::optional<size_t> list = names_argument ? signature_.find(owner.text) : std::nullopt;
-  if (!list || signature_.parameters[*list].kind != Parameter::Kind::kIntList) {
+  const Parameter* list = as_list_argument(owner);
+  if (list == nullptr) {
     const ValueId tensor = check_tensor(owner);
-    return view(tensor, index_with(shape_of(tensor), std::span(index.children).subspan(1), index.span), index.span);
+    const std::span items = std::span(index.children).subspan(1);
+    if (picks_rows(items)) return gather(tensor, check_tensor(items[0]), index.span);
+    return view(tensor, index_with(shape_of(tensor), items, index.span), index.span);
   }
 
-  const auto length = static_cast<int64_t>(signature_.parameters[*list].list_length);
+  const auto length = static_cast<int64_t>(list->list_length);
   const int64_t item = read_axis(index.children[1]);
   if (index.children.size() != 2 || item < -length || item >= length) {
     throw DescriptionError(index.span, cat(owner.text, " has items 0 to ", length - 1));
@@ -177,7 +175,7 @@ ValueId ExpressionChecker::check_index(const Expr& index) {
   return add({.kind = Value::Kind::kArgument,
               .span = index.span,
               .name = owner.text,
-              .parameter = *list,
+              .parameter = signature_.find(list->name).value(),
               .list_item = static_cast<size_t>((item + length) % length)});
 }
 
@@ -196,8 +194,9 @@ ValueId ExpressionChecker::check_call(const Expr& expr) {
   const bool is_method = callee.kind == Expr::Kind::kAttribute && !is_module(callee.children[0]);
   if (is_method) check_is_receiver(callee.children[0]);
   const CallSite call = {&callee, is_method ? callee.children.data() : nullptr, std::span(expr.children).subspan(1)};
-  for (const auto attempt : {&ExpressionChecker::call_table_function, &ExpressionChecker::call_product,
-                             &ExpressionChecker::call_view, &ExpressionChecker::call_conversion}) {
+  for (const auto attempt :
+       {&ExpressionChecker::call_table_function, &ExpressionChecker::call_product, &ExpressionChecker::call_view,
+        &ExpressionChecker::call_conversion, &ExpressionChecker::call_convolution, &ExpressionChecker::call_pad}) {
     if (const std::optional<ValueId> value = (this->*attempt)(call)) return *value;
   }
   refuse_function(callee);
@@ -296,10 +295,22 @@ std::optional<ValueId> ExpressionChecker::call_view(const CallSite& call) {
     return check_tensor(*bind_all(call, {{"input"}})[0]);
   }
   if (name == "t") return transpose(check_tensor(*bind_all(call, {{"input"}})[0]), span);
-  if (name != "transpose") return std::nullopt;
-  const auto bound = bind_all(call, {{"input"}, {"dim0"}, {"dim1"}});
+  if (name == "permute") {
+    // The method takes its dimensions one by one too.
+    const bool spread = call.receiver != nullptr && !call.arguments.empty() && as_literal(call.arguments[0]);
+    const auto bound = spread ? std::vector{call.receiver} : bind_all(call, {{"input"}, {"dims"}});
+    const ValueId tensor = check_tensor(*bound[0]);
+    std::vector<int64_t> order;
+    for (const Expr& axis : spread ? call.arguments : bound[1]->children) order.push_back(read_axis(axis));
+    return view(tensor, permute_axes(shape_of(tensor), order, span), span);
+  }
+  if (name != "transpose" && name != "movedim") return std::nullopt;
+  const bool swaps = name == "transpose";
+  const auto bound = bind_all(call, {{"input"}, {swaps ? "dim0" : "source"}, {swaps ? "dim1" : "destination"}});
   const ValueId tensor = check_tensor(*bound[0]);
-  return view(tensor, swap_axes(shape_of(tensor), read_axis(*bound[1]), read_axis(*bound[2]), span), span);
+  return view(tensor,
+              (swaps ? swap_axes : move_axis)(shape_of(tensor), read_axis(*bound[1]), read_axis(*bound[2]), span),
+              span);
 }
 
 std::optional<ValueId> ExpressionChecker::call_conversion(const CallSite& call) {
@@ -350,6 +361,11 @@ ValueId ExpressionChecker::apply(const Function& function, std::vector<ValueId> 
 }
 
 ValueId ExpressionChecker::product(ValueId a, ValueId b, Span span) {
+  check_operands(a, b, span);
+  return add_product(a, b, multiply(shape_of(a), shape_of(b), span), span);
+}
+
+void ExpressionChecker::check_operands(ValueId a, ValueId b, Span span) const {
   if (body_.product) {
     throw DescriptionError(span, "an op can hold one matrix product, and this is a second",
                            "split it into two ops; to use one product twice, give it a name");
@@ -358,6 +374,11 @@ ValueId ExpressionChecker::product(ValueId a, ValueId b, Span span) {
     const Value& operand = body_.values[body_.beneath_views(side)];
     if (!operand.is_tensor)
       throw DescriptionError(operand.span, "a matrix product needs tensors, but this is a number");
+    if (operand.kind == Value::Kind::kPad) refuse_stray_pad(operand);
+    if (operand.kind == Value::Kind::kGather) {
+      if (body_.beneath_views(b) != body_.beneath_views(side)) continue;
+      throw DescriptionError(operand.span, "only the first operand can be gathered", "gather this before the call");
+    }
     if (operand.kind != Value::Kind::kArgument) {
       throw DescriptionError(operand.span, "arithmetic on an operand of a matrix product cannot be fused",
                              "do it in an op of its own, or apply it to the product: alpha * (a @ b)");
@@ -366,11 +387,11 @@ ValueId ExpressionChecker::product(ValueId a, ValueId b, Span span) {
       throw DescriptionError(operand.span, "an operand of a matrix product cannot be optional");
     }
   }
-  body_.product = add({.kind = Value::Kind::kProduct,
-                       .span = span,
-                       .is_tensor = true,
-                       .operands = {a, b},
-                       .rule = multiply(shape_of(a), shape_of(b), span)});
+}
+
+ValueId ExpressionChecker::add_product(ValueId a, ValueId b, ShapeRule rule, Span span) {
+  body_.product = add(
+      {.kind = Value::Kind::kProduct, .span = span, .is_tensor = true, .operands = {a, b}, .rule = std::move(rule)});
   return *body_.product;
 }
 
@@ -394,8 +415,16 @@ ValueId ExpressionChecker::add(Value value) {
   if (body_.values.size() == kMaxBodyValues) {
     throw DescriptionError(value.span, cat("a body may have at most ", kMaxBodyValues, " values"), "split the op");
   }
+  std::ranges::copy(value.rule.matched, std::back_inserter(body_.matched_sizes));
   body_.values.push_back(std::move(value));
   return body_.values.size() - 1;
+}
+
+const Parameter* ExpressionChecker::as_list_argument(const Expr& expr) const {
+  const bool names_argument = expr.kind == Expr::Kind::kName && !locals_.contains(expr.text);
+  const std::optional<size_t> index = names_argument ? signature_.find(expr.text) : std::nullopt;
+  return index && signature_.parameters[*index].kind == Parameter::Kind::kIntList ? &signature_.parameters[*index]
+                                                                                  : nullptr;
 }
 
 bool ExpressionChecker::is_declared(const std::string& name) const {
@@ -408,7 +437,7 @@ bool ExpressionChecker::is_module(const Expr& expr) const {
   if (expr.kind == Expr::Kind::kName) {
     return is_one_of(expr.text, "torch F math nn") && !locals_.contains(expr.text) && !signature_.find(expr.text);
   }
-  return expr.kind == Expr::Kind::kAttribute && is_one_of(expr.text, "nn functional special") &&
+  return expr.kind == Expr::Kind::kAttribute && is_one_of(expr.text, "nn functional special grad") &&
          is_module(expr.children[0]);
 }
 

@@ -9,6 +9,9 @@
 
 namespace opforge::gen {
 
+// Whether an index is a tensor of row numbers, rather than a view.
+bool picks_rows(std::span<const syntax::Expr> items);
+
 class ExpressionChecker {
  public:
   ExpressionChecker(const Signature& signature, const DTypeVariables& variables, Body& body)
@@ -34,13 +37,26 @@ class ExpressionChecker {
   std::optional<ValueId> call_view(const CallSite& call);
   std::optional<ValueId> call_conversion(const CallSite& call);
 
+  // In convolution.cpp.
+  std::optional<ValueId> call_convolution(const CallSite& call);
+  std::optional<ValueId> call_pad(const CallSite& call);
+  ValueId add_channel_bias(ValueId result, const syntax::Expr& bias);
+  ValueId absorb_pad(ValueId pad, Convolution& convolution) const;
+  ValueId gather(ValueId table, ValueId index, Span span);
+  syntax::Expr as_size_tree(const syntax::Expr& expr);
+  Size read_size(const syntax::Expr& expr);
+  std::vector<Size> read_sizes(const syntax::Expr& expr, size_t count);
+
   ValueId apply(const Function& function, std::vector<ValueId> operands, Span span);
   ValueId product(ValueId a, ValueId b, Span span);
+  void check_operands(ValueId a, ValueId b, Span span) const;
+  ValueId add_product(ValueId a, ValueId b, ShapeRule rule, Span span);
   ValueId transpose(ValueId matrix, Span span);
   ValueId view(ValueId operand, ShapeRule rule, Span span);
   ValueId literal(Literal number, Span span);
   ValueId add(Value value);
 
+  const Parameter* as_list_argument(const syntax::Expr& expr) const;
   bool is_declared(const std::string& name) const;
   bool is_module(const syntax::Expr& expr) const;
   const Shape& shape_of(ValueId id) const { return body_.values[id].shape(); }

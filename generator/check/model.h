@@ -47,6 +47,8 @@ struct Parameter {
   bool has_dtype() const { return is_tensor() || kind == Kind::kDType; }
 };
 
+inline std::string list_item_name(const Parameter& list, size_t item) { return cat(list.name, '[', item, ']'); }
+
 // Where a call finds a size's value: an axis of a required tensor is scale * name + offset.
 struct SizeSource {
   std::string name;
@@ -62,6 +64,7 @@ enum class Precision { kDefault, kTf32, kFast };
 struct Signature {
   std::vector<Parameter> parameters;
   std::vector<SizeSource> sizes;
+  std::vector<syntax::Name> unfixed_sizes;  // only a convolution can give these a value
   Precision precision = Precision::kDefault;
   Span precision_span;
   std::optional<TypeName> result_type;  // none for -> None
@@ -80,7 +83,7 @@ using ValueId = size_t;
 
 // One node of a body. Its operands come before it.
 struct Value {
-  enum class Kind { kLiteral, kArgument, kSize, kView, kProduct, kFunction, kConversion };
+  enum class Kind { kLiteral, kArgument, kSize, kView, kProduct, kFunction, kConversion, kGather, kPad };
 
   Kind kind = Kind::kLiteral;
   Span span;
@@ -94,16 +97,43 @@ struct Value {
   size_t list_item = 0;                // of an int[n] argument
   const Function* function = nullptr;  // of a function
   TypeName target;                     // of a conversion
+  std::vector<Size> pad_widths;
 
   const Shape& shape() const { return rule.result; }
+};
+
+[[noreturn]] inline void refuse_stray_pad(const Value& pad) {
+  throw DescriptionError(pad.span, "pad can be fused only as the very input of a convolution", "pad before the call");
+}
+
+enum class ConvKind { kForward, kTransposed, kInputGradient, kWeightGradient };
+
+// As runtime/core/geometry.h has it. A product with gathered or scattered rows is one too, with a filter of one tap.
+struct Convolution {
+  ConvKind kind = ConvKind::kForward;
+  std::vector<Size> image;
+  std::vector<Size> filter;
+  std::vector<Size> output;
+  std::vector<Size> stride;
+  std::vector<Size> padding;  // none for "same"
+  std::vector<Size> dilation;
+  std::vector<Size> output_padding;
+  std::vector<Size> filled;
+  Size groups = Size::one();
+  std::optional<ValueId> pad_value;
+  AxisMap result_axes;  // the product value's axis for each of the convolution's own
+  bool is_product = false;
 };
 
 struct Body {
   std::vector<Value> values;
   ValueId result = 0;
   std::optional<ValueId> product;
-  std::optional<size_t> written;  // the parameter that takes the result
-  ShapeRule placement;            // of the result value within the op's result
+  std::optional<Convolution> convolution;  // what the product is, if not a plain one
+  std::vector<MatchedSize> matched_sizes;
+  std::optional<ValueId> scatter;  // the target out[index], as a gather
+  std::optional<size_t> written;   // the parameter that takes the result
+  ShapeRule placement;             // of the result value within the op's result
 
   bool asks_for_contiguous = false;
 
@@ -144,7 +174,8 @@ struct Definition {
   }
 
   const Parameter& product_operand(size_t side) const {
-    const ValueId operand = body.beneath_views(body.values[body.product.value()].operands[side]);
+    ValueId operand = body.values[body.product.value()].operands[side];
+    while (body.values[operand].kind != Value::Kind::kArgument) operand = body.values[operand].operands[0];
     return signature.parameters[body.values[operand].parameter];
   }
 };

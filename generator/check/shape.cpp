@@ -16,7 +16,32 @@ void check_rank(const Shape& shape, Span span) {
                          "use ... for the leading ones");
 }
 
-Shape broadcast_pair(const Shape& a, const Shape& b, Span span) {
+bool sizes_agree(const Size& a, const Size& b, std::vector<MatchedSize>& matched) {
+  if (a == b) return true;
+  const std::optional<int> axis = a.derived_axis() ? a.derived_axis() : b.derived_axis();
+  if (axis) matched.push_back({a.derived_axis() ? b : a, *axis});
+  return axis.has_value();
+}
+
+int named_axis(const Shape& shape, int64_t axis, Span span) {
+  if (axis >= -shape.named_rank() && axis < (shape.has_leading ? 0 : shape.named_rank())) {
+    return static_cast<int>(axis < 0 ? axis + shape.named_rank() : axis);
+  }
+  throw DescriptionError(span, cat(shape.text(), " has no named dimension ", axis),
+                         shape.has_leading ? "after ..., count from the end: -1 is the last" : "");
+}
+
+// `order` has the old axis for each new one.
+ShapeRule reorder(const Shape& shape, const AxisMap& order) {
+  ShapeRule rule = {.result = shape, .operand_axes = {order}};
+  for (int axis = 0; axis < shape.named_rank(); ++axis) {
+    rule.result.sizes[axis] = shape.sizes[order[axis]];
+    rule.operand_axes[0][order[axis]] = axis;
+  }
+  return rule;
+}
+
+Shape broadcast_pair(const Shape& a, const Shape& b, std::vector<MatchedSize>& matched, Span span) {
   const auto refuse = [&](const std::string& reason, std::string hint) {
     return DescriptionError(span, cat(a.text(), " and ", b.text(), " do not broadcast: ", reason), std::move(hint));
   };
@@ -36,11 +61,11 @@ Shape broadcast_pair(const Shape& a, const Shape& b, Span span) {
       throw refuse(cat(size.text(), " meets ..., which may have any size"), "name that dimension in both");
     }
     Size& own = result.sizes[axis + shift];
-    if (!own.is_one() && own != size) {
+    if (!own.is_one() && !sizes_agree(own, size, matched)) {
       throw refuse(cat((a_leads ? own : size).text(), " is not ", (a_leads ? size : own).text()),
                    "use one name for equal sizes; x[:, None] turns a vector into a column");
     }
-    own = size;
+    if (!own.derived_axis()) own = size;
   }
   return result;
 }
@@ -63,8 +88,13 @@ Shape without_last(Shape shape, int count) {
 std::string Shape::text() const {
   Strings items;
   if (has_leading) items.emplace_back("...");
-  for (const Size& size : sizes) items.push_back(size.text());
+  for (const Size& size : sizes) items.push_back(size.derived_axis() ? "(derived)" : size.text());
   return cat('[', items.empty() ? "()" : join(items, ", "), ']');
+}
+
+bool agree(const Shape& inferred, const Shape& declared, std::vector<MatchedSize>& matched) {
+  const auto sizes = [&](const Size& a, const Size& b) { return sizes_agree(a, b, matched); };
+  return inferred.has_leading == declared.has_leading && std::ranges::equal(inferred.sizes, declared.sizes, sizes);
 }
 
 Shape parse_shape(std::span<const Expr> items, Span span) {
@@ -83,7 +113,7 @@ Shape parse_shape(std::span<const Expr> items, Span span) {
 
 ShapeRule broadcast(std::span<const Shape> shapes, Span span) {
   ShapeRule rule = {.result = shapes[0]};
-  for (const Shape& shape : shapes.subspan(1)) rule.result = broadcast_pair(rule.result, shape, span);
+  for (const Shape& shape : shapes.subspan(1)) rule.result = broadcast_pair(rule.result, shape, rule.matched, span);
   for (const Shape& shape : shapes) rule.operand_axes.push_back(align_right(shape, rule.result));
   return rule;
 }
@@ -123,24 +153,34 @@ ShapeRule multiply(const Shape& a, const Shape& b, Span span) {
 }
 
 ShapeRule swap_axes(const Shape& shape, int64_t first, int64_t second, Span span) {
-  const auto named_axis = [&](int64_t axis) {
-    if (axis >= -shape.named_rank() && axis < (shape.has_leading ? 0 : shape.named_rank())) {
-      return axis < 0 ? axis + shape.named_rank() : axis;
-    }
-    throw DescriptionError(span, cat(shape.text(), " has no named dimension ", axis),
-                           shape.has_leading ? "after ..., count from the end: -1 is the last" : "");
-  };
-  ShapeRule rule = {.result = shape, .operand_axes = {align_right(shape, shape)}};
-  std::swap(rule.result.sizes[named_axis(first)], rule.result.sizes[named_axis(second)]);
-  std::swap(rule.operand_axes[0][named_axis(first)], rule.operand_axes[0][named_axis(second)]);
-  return rule;
+  AxisMap order = align_right(shape, shape);
+  std::swap(order[named_axis(shape, first, span)], order[named_axis(shape, second, span)]);
+  return reorder(shape, order);
+}
+
+ShapeRule move_axis(const Shape& shape, int64_t source, int64_t destination, Span span) {
+  const int moved = named_axis(shape, source, span);
+  AxisMap order = align_right(shape, shape);
+  std::erase(order, moved);
+  order.insert(order.begin() + named_axis(shape, destination, span), moved);
+  return reorder(shape, order);
+}
+
+ShapeRule permute_axes(const Shape& shape, std::span<const int64_t> order, Span span) {
+  AxisMap axes;
+  for (const int64_t axis : order) axes.push_back(named_axis(shape, axis, span));
+  if (shape.has_leading || !std::ranges::is_permutation(axes, align_right(shape, shape))) {
+    throw DescriptionError(span, cat("permute must name each dimension of ", shape.text(), " once"));
+  }
+  return reorder(shape, axes);
 }
 
 ShapeRule index_with(const Shape& shape, std::span<const Expr> items, Span span) {
   const auto count = [&](Expr::Kind kind) { return std::ranges::count(items, kind, &Expr::kind); };
   for (const Expr& item : items) {
     if (item.kind == Expr::Kind::kWholeSlice || item.kind == Expr::Kind::kEllipsis || item.is_name("None")) continue;
-    throw DescriptionError(item.span, "an index may hold only :, ... and None", "index the tensor before the call");
+    throw DescriptionError(item.span, "an index is one tensor, or any of :, ... and None",
+                           "index the tensor before the call");
   }
   if (count(Expr::Kind::kEllipsis) > 1) throw DescriptionError(span, "an index may have one ... only");
   if (shape.has_leading && items[0].kind != Expr::Kind::kEllipsis) {

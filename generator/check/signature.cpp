@@ -148,15 +148,17 @@ void check_size_name(const syntax::Name& name, const Signature& signature, const
                            cat('\'', name.text, "' is ", argument ? "an argument that is no int" : "a dtype variable",
                                ", so it cannot be a size"));
   }
-  if (!is_known_size(signature, name.text)) {
-    throw DescriptionError(name.span, cat("no call would give the size '", name.text, "' a value"),
-                           "it must be an int argument, or a dimension of a required tensor");
-  }
 }
 
-void check_shape_is_fixed(const Shape& shape, Span span, const Signature& signature, const DTypeVariables& variables) {
+void check_shape_is_fixed(const Shape& shape, Span span, Signature& signature, const DTypeVariables& variables) {
   for (const Size& size : shape.sizes) {
-    for (const std::string& name : size.names()) check_size_name({name, size.tree().span}, signature, variables);
+    for (const std::string& text : size.names()) {
+      const syntax::Name name = {text, size.tree().span};
+      check_size_name(name, signature, variables);
+      if (is_known_size(signature, text)) continue;
+      if (!size.is_name()) refuse_unfixed_size(name);
+      signature.unfixed_sizes.push_back(name);
+    }
   }
   const auto fixes_leading = [](const Parameter& p) { return p.is_required_tensor() && p.shape.has_leading; };
   if (shape.has_leading && std::ranges::none_of(signature.parameters, fixes_leading)) {
@@ -257,6 +259,11 @@ void check_is_fixed(const TypeName& type, const Signature& signature, Span span)
   if (type.variable.empty() || std::ranges::any_of(signature.parameters, fixes)) return;
   throw DescriptionError(span, cat("no call would give the dtype variable '", type.variable, "' a value"),
                          cat("use it for a required tensor, or add an argument out_dtype: ", type.variable));
+}
+
+void refuse_unfixed_size(const syntax::Name& name) {
+  throw DescriptionError(name.span, cat("no call would give the size '", name.text, "' a value"),
+                         "it must be an int argument, or a dimension of a required tensor");
 }
 
 void check_new_name(const syntax::Name& name) {

@@ -18,6 +18,8 @@ TypeName check_type_name(const syntax::Expr& expr, const DTypeVariables& variabl
 // Refuses a dtype variable that no call would give a value.
 void check_is_fixed(const TypeName& type, const Signature& signature, Span span);
 
+[[noreturn]] void refuse_unfixed_size(const syntax::Name& name);
+
 // Refuses a name that the user may not declare.
 void check_new_name(const syntax::Name& name);
 

@@ -13,6 +13,8 @@ using syntax::Expr;
 
 constexpr int64_t kLargestConstant = std::numeric_limits<int32_t>::max();
 
+constexpr std::string_view kDerivedPrefix = "_size";  // as in runtime/core/geometry.h
+
 int64_t bounded(int64_t value, const Expr& expr) {
   if (value > kLargestConstant || value < -kLargestConstant) {
     throw DescriptionError(expr.span, "a number in a shape must be less than 2**31", "give the size a name instead");
@@ -27,7 +29,14 @@ void collect_names(const Expr& expr, Strings& names) {
 
 }  // namespace
 
-Size Size::one() { return parse({.kind = Expr::Kind::kInteger, .text = "1", .integer = 1}); }
+Size Size::number(int value) { return parse({.kind = Expr::Kind::kInteger, .integer = value}); }
+
+Size Size::derived(int axis) { return parse({.text = cat(kDerivedPrefix, axis)}); }
+
+std::optional<int> Size::derived_axis() const {
+  if (!is_name() || !tree_.text.starts_with(kDerivedPrefix)) return std::nullopt;
+  return tree_.text.back() - '0';
+}
 
 Size Size::parse(const Expr& expr) {
   size_t leaves = 0;

@@ -20,7 +20,10 @@ class Size {
     int64_t offset;
   };
 
-  static Size one();
+  static Size number(int value);
+  static Size one() { return number(1); }
+  // Of an axis of the convolution's result. It may meet any size; each call checks that the two are equal.
+  static Size derived(int axis);
   static Size parse(const syntax::Expr& expr);
 
   // As written, with its constant parts folded.
@@ -29,6 +32,7 @@ class Size {
   Strings names() const;
 
   bool is_name() const { return tree_.kind == syntax::Expr::Kind::kName; }
+  std::optional<int> derived_axis() const;
   bool is_one() const { return constant() == 1; }
   std::optional<int64_t> constant() const;
 

@@ -114,6 +114,13 @@ ValueType function_type(const Value& value, const Body& body, const Variant& var
   return {common, rule == TypeRule::kCompare ? Number::kBool : common};
 }
 
+void check_index(const Value& gather, const Definition& definition, const Variant& variant) {
+  const Value& index = definition.body.values[definition.body.beneath_views(gather.operands[1])];
+  const DType& dtype = variant.dtype_of(definition.signature.parameters[index.parameter].type);
+  if (dtype.number == Number::kInteger && dtype.bytes >= 4) return;
+  throw DescriptionError(index.span, cat("an index must be int32 or int64, not ", dtype.name));
+}
+
 Number plain_number(const Value& value, const Definition& definition, const Variant& variant) {
   switch (value.kind) {
     case Value::Kind::kLiteral:
@@ -144,6 +151,7 @@ std::vector<Variant> type_variants(const Definition& definition, const DTypeVari
     variant.scalar = scalar_number(definition, variant);
     for (const Parameter& parameter : signature.parameters) check_default(parameter, variant, body.product.has_value());
     for (const Value& value : body.values) {
+      if (value.kind == Value::Kind::kGather) check_index(value, definition, variant);
       if (value.kind == Value::Kind::kFunction) {
         variant.types.push_back(function_type(value, body, variant));
       } else {

@@ -1,5 +1,6 @@
 #include "emit/binding.h"
 
+#include "emit/convolution.h"
 #include "emit/layout.h"
 #include "emit/names.h"
 #include "emit/schema.h"
@@ -29,6 +30,14 @@ std::string spell_shape(const Shape& shape) {
   return cat('{', join(items, ", "), '}');
 }
 
+std::string describe_convolution(const Convolution& convolution, const Fusion& fusion) {
+  std::string text = cat("    .convolves(Convolution(ConvKind::k", kind_name(convolution.kind), ", ",
+                         quote(fusion.convolution_axes), ')');
+  for (const auto& [name, sizes] : named_parameters(convolution))
+    text += cat("\n        .", name, '(', spell_shape({.sizes = sizes}), ')');
+  return cat(text, "\n        .groups(", spell_size(convolution.groups.tree(), false), "))");
+}
+
 std::string describe_definition(const Definition& definition, const Fusion& fusion, Binding binding) {
   const std::vector<Parameter>& parameters = definition.signature.parameters;
   const auto name_of = [&](size_t parameter) { return quote(parameters[parameter].name); };
@@ -41,6 +50,7 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
   for (const Parameter& parameter : parameters) {
     if (parameter.is_tensor()) add("tensor", quote(parameter.name), ", ", spell_shape(parameter.shape));
     if (parameter.kind == Kind::kInt) add("integer", quote(parameter.name));
+    for (size_t item = 0; item < parameter.list_length; ++item) add("integer", quote(list_item_name(parameter, item)));
     if (parameter.kind == Kind::kDType) add("dtype", quote(parameter.name));
   }
   for (const SizeSource& size : definition.signature.sizes) {
@@ -49,6 +59,12 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
         ", /*offset=*/", size.offset);
   }
   if (!fusion.operands.empty()) add("multiplies", spell_read(fusion.operands[0]), ", ", spell_read(fusion.operands[1]));
+  if (definition.body.convolution) lines.push_back(describe_convolution(*definition.body.convolution, fusion));
+  for (const MatchedSize& matched : definition.body.matched_sizes) {
+    add("matches", spell_size(matched.size.tree(), false), ", /*result_axis=*/", matched.axis);
+  }
+  if (fusion.gather) add("gathers", spell_read(*fusion.gather));
+  if (fusion.scatter) add("scatters", spell_read(*fusion.scatter));
   for (const Read& input : fusion.inputs) add("reads", spell_read(input));
 
   const Shape& result = definition.body.placement.result;
@@ -59,6 +75,7 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
     add("returns", spell_shape(result), ", ", quote(fusion.result_axes),
         padded ? cat(", /*least_leading=*/", result.least_leading_rank) : "");
   }
+  if (fusion.follows_operand_layout) add("keeps_operand_layout");
   if (fusion.layout_source) add("keeps_layout_of", name_of(*fusion.layout_source));
 
   for (const Variant& variant : definition.variants) {
@@ -99,15 +116,32 @@ std::string fill_member(const Member& member, const Op& op, const Strings& names
   return cat("exact_integer<", member.type, ">(", quote(parameter.name), ", ", name, ')');
 }
 
+std::string pad_value_argument(const Body& body, const Op& op, const Strings& names) {
+  if (!body.convolution || !body.convolution->pad_value) return "";
+  const Value& value = body.values[*body.convolution->pad_value];
+  std::string text = spell_float(as_double(value.literal));
+  if (text.ends_with("inf")) text += "inity()";
+  if (value.kind == Value::Kind::kArgument) {
+    const bool is_item = op.parameters()[value.parameter].kind == Kind::kIntList;
+    text = cat("static_cast<double>(", names[value.parameter], is_item ? cat('[', value.list_item, ']') : "", ')');
+  }
+  return ", /*pad_value=*/" + text;
+}
+
 std::string emit_dispatch(const PlannedOp& planned, const Strings& names) {
   const std::optional<size_t> written = planned.op->written();
   const std::vector<EpilogueUse>& uses = planned.epilogues.uses;
+  Strings pad_values;
+  for (const Definition& definition : planned.op->definitions) {
+    pad_values.resize(pad_values.size() + definition.variants.size(),
+                      pad_value_argument(definition.body, *planned.op, names));
+  }
   Strings lines;
   for (size_t variant = 0; variant < uses.size(); ++variant) {
     Strings members;
     for (const Member& member : uses[variant].members) members.push_back(fill_member(member, *planned.op, names));
     const std::string call = cat("return _call.", written ? cat("write(", names[*written], ", ") : "compute(",
-                                 uses[variant].type, '{', join(members, ", "), "});");
+                                 uses[variant].type, '{', join(members, ", "), '}', pad_values[variant], ");");
     if (uses.size() == 1) return fold(call, 4);
     lines.push_back(variant + 1 < uses.size() ? cat("  case ", variant, ':') : "  default:");
     lines.push_back(fold("    " + call, 4, "        "));
@@ -127,6 +161,8 @@ std::string emit_op(const Library& library, const PlannedOp& planned, Binding bi
     declarations.push_back(cat(parameter_type(parameter), ' ', name));
     if (parameter.has_dtype() || parameter.kind == Kind::kInt) arguments.push_back(cat("to_argument(", name, ')'));
     if (parameter.kind != Kind::kIntList) continue;
+    for (size_t item = 0; item < parameter.list_length; ++item)
+      arguments.push_back(cat("to_argument(", name, '[', item, "])"));
     checks.push_back(cat("check_length(", quote(parameter.name), ", ", name, ", ", parameter.list_length, ");"));
   }
   Strings definitions;

@@ -120,10 +120,14 @@ class EpilogueWriter {
     if (definition_.body.product) {
       const std::string a = spell_type(definition_.product_operand(0).type);
       const std::string b = spell_type(definition_.product_operand(1).type);
+      const std::optional<Convolution>& convolution = definition_.body.convolution;
+      const std::string_view product = !convolution                                     ? "MatrixProduct"
+                                       : convolution->kind == ConvKind::kWeightGradient ? "FilterGradient"
+                                                                                        : "PatchProduct";
       const std::string_view precision = variant_.precision == Precision::kTf32   ? ", Precision::kTf32"
                                          : variant_.precision == Precision::kFast ? ", Precision::kFast"
                                                                                   : "";
-      types_.push_back(cat("using Product = MatrixProduct<", a, ", ", b, precision, ">;"));
+      types_.push_back(cat("using Product = ", product, '<', a, ", ", b, precision, ">;"));
     }
     Strings inputs;
     for (const Read& read : fusion_.inputs) {

@@ -26,15 +26,21 @@ std::string emit_kernel(const Library& library, const PlannedOp& planned) {
   for (const Definition& definition : op.definitions) {
     quoted.push_back(quote_signature(definition, "//", 0) + ":");
     for (const std::string& line : definition.quoted_body) quoted.push_back(fold("//     " + line, 0, "//         "));
+    const bool convolves = definition.body.convolution.has_value();
     const bool has_product = definition.body.product.has_value();
-    launchers.insert(cat("#include \"opforge_runtime/cuda/launch_", has_product ? "gemm" : "elementwise", ".cuh\""));
+    launchers.insert(cat("#include \"opforge_runtime/cuda/launch_",
+                         convolves     ? "conv"
+                         : has_product ? "gemm"
+                                       : "elementwise",
+                         ".cuh\""));
     for (size_t i = 0; i < definition.variants.size(); ++i, ++number) {
       const std::string& type = planned.epilogues.uses[number].type;
       if (!instantiated.insert(type).second) continue;
-      instances.push_back(
-          fill("kernel_instance.cu", {{"number", cat(number)},
-                                      {"epilogue", type},
-                                      {"problem", has_product ? "GemmProblem" : "ElementwiseProblem"}}));
+      instances.push_back(fill("kernel_instance.cu", {{"number", cat(number)},
+                                                      {"epilogue", type},
+                                                      {"problem", convolves     ? "ConvProblem"
+                                                                  : has_product ? "GemmProblem"
+                                                                                : "ElementwiseProblem"}}));
     }
   }
   return fill("kernel.cu", {{"library", library.name},

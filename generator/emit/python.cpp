@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "emit/convolution.h"
 #include "emit/layout.h"
 #include "emit/schema.h"
 
@@ -78,10 +79,48 @@ Strings bind_sizes(const Signature& signature) {
     lines.push_back(cat(size.name, " = ",
                         size.stands_alone ? dimension : cat('(', dimension, " - ", size.offset, ") // ", size.scale)));
   }
+  std::map<std::string, Strings> places;
+  for (const syntax::Name& name : signature.unfixed_sizes) places[name.text];
+  for (const Parameter& parameter : signature.parameters) {
+    for (int axis = 0; axis < parameter.shape.named_rank(); ++axis) {
+      const auto place = places.find(parameter.shape.sizes[axis].text());
+      if (place != places.end())
+        place->second.push_back(cat('(', parameter.name, ", ", axis - parameter.shape.named_rank(), ')'));
+    }
+  }
+  for (const auto& [name, where] : places) lines.push_back(cat(name, " = _size_if_given(", join(where, ", "), ')'));
   return lines;
 }
 
-std::string emit_definition(const Definition& definition, const Fusion& fusion) {
+Strings derive_sizes(const Body& body, const std::string& op) {
+  if (!body.convolution || body.convolution->is_product) return {};
+  Strings names;
+  for (size_t axis = 0; axis < body.convolution->filter.size(); ++axis)
+    names.push_back(Size::derived(static_cast<int>(axis)).text());
+  Strings arguments = {op, quote(kind_name(body.convolution->kind)), spell_size(body.convolution->groups.tree())};
+  for (const auto& [name, sizes] : named_parameters(*body.convolution))
+    arguments.push_back(cat(name, '=', spell_shape({.sizes = sizes})));
+  Strings lines = {fold(cat(join(names, ", "), " = _convolve(", join(arguments, ", "), ')'), 12)};
+  for (const auto& [size, axis] : body.matched_sizes) {
+    lines.push_back(
+        cat("_check_derived(", op, ", ", quote(size.text()), ", ", spell_size(size.tree()), ", ", names[axis], ')'));
+  }
+  return lines;
+}
+
+std::string layout_argument(const std::vector<Parameter>& parameters, const Fusion& fusion, const std::string& shape) {
+  if (fusion.layout_source)
+    return cat(", _keeps_channels_last(", parameters[*fusion.layout_source].name, ", ", shape, ')');
+  if (!fusion.follows_operand_layout) return "";
+  Strings tests;
+  for (const Read& operand : fusion.operands) {
+    tests.push_back(
+        cat("_suggests_channels_last(", parameters[operand.parameter].name, ", ", quote(operand.axes), ')'));
+  }
+  return ", " + join(tests, " or ");
+}
+
+std::string emit_definition(const Definition& definition, const Fusion& fusion, const std::string& op) {
   const std::vector<Parameter>& parameters = definition.signature.parameters;
   Strings typed;
   Strings ranks = {"_dtype is not None"};
@@ -105,9 +144,9 @@ std::string emit_definition(const Definition& definition, const Fusion& fusion) 
   }
 
   const std::string anchor = std::ranges::find_if(parameters, &Parameter::is_required_tensor)->name;
-  const std::string layout = fusion.layout_source ? ", layout_source=" + parameters[*fusion.layout_source].name : "";
+  const std::string shape = spell_shape(definition.body.placement.result);
   const std::string result =
-      cat(" _empty(", spell_shape(definition.body.placement.result), ", _dtype, ", anchor, ".device", layout, ')');
+      cat(" _empty(", shape, ", _dtype, ", anchor, ".device", layout_argument(parameters, fusion, shape), ')');
   const auto condition = [](const Strings& parts, size_t indent) {
     const std::string line = cat("if ", join(parts, " and "), ':');
     return fold(line, indent) == line ? line : fold(cat("if (", join(parts, " and "), "):"), indent, "        ");
@@ -117,6 +156,7 @@ std::string emit_definition(const Definition& definition, const Fusion& fusion) 
                                      {"variants", join(variants, "\n")},
                                      {"ranks_fit", condition(ranks, 4)},
                                      {"sizes", join(bind_sizes(definition.signature), "\n")},
+                                     {"derived", join(derive_sizes(definition.body, op), "\n")},
                                      {"shapes_fit", condition(shapes, 8)},
                                      {"return", fold(cat("return", definition.body.written ? "" : result), 12)}});
 }
@@ -136,7 +176,7 @@ std::string emit_fake(const Library& library, const PlannedOp& planned) {
   Strings definitions;
   Strings signatures;
   for (size_t i = 0; i < op.definitions.size(); ++i) {
-    definitions.push_back(emit_definition(op.definitions[i], planned.fusions[i]));
+    definitions.push_back(emit_definition(op.definitions[i], planned.fusions[i], quote(qualified)));
     signatures.push_back(quote(op.definitions[i].quoted_signature) + ",");
   }
   return fill("fake_op.py", {{"head", function_head("_fake_" + op.name, op)},
@@ -162,6 +202,10 @@ std::string emit_docstring(const Op& op) {
 std::string emit_registrations(const Library& library, const std::vector<PlannedOp>& ops) {
   Strings fakes;
   Strings entries;
+  const auto convolves = [](const Definition& definition) { return definition.body.convolution.has_value(); };
+  if (std::ranges::any_of(library.ops, [&](const Op& op) { return std::ranges::any_of(op.definitions, convolves); })) {
+    fakes.push_back(fill("convolution_support.py", {}));
+  }
   for (const PlannedOp& planned : ops) {
     fakes.push_back(emit_fake(library, planned));
     entries.push_back(cat(quote(planned.op->name), ": _fake_", planned.op->name, ','));

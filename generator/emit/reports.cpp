@@ -17,13 +17,16 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
   }
   const DType& a = variant.dtype_of(definition.product_operand(0).type);
   const DType& b = variant.dtype_of(definition.product_operand(1).type);
-  const bool on_tensor_cores = a.bytes <= 2 || variant.precision == Precision::kTf32;
+  const std::optional<Convolution>& convolution = definition.body.convolution;
+  const bool sums_pixels = convolution && convolution->kind == ConvKind::kWeightGradient;
+  const bool on_tensor_cores = sums_pixels ? a.bytes == 2 : a.bytes <= 2 || variant.precision == Precision::kTf32;
+  const bool may_be_depthwise = convolution && !convolution->groups.is_one();
   const std::string_view precision = variant.precision == Precision::kTf32   ? " as tf32"
                                      : variant.precision == Precision::kFast ? " without promotion"
                                                                              : "";
-  return cat(a.name, " @ ", b.name, precision, " -> ", result, ": ",
-             on_tensor_cores ? "sm90 (wgmma), sm80 (mma.sync), " : "", "simt (",
-             a.operands == Operands::kInt8 ? "dp4a" : "fma", "), cpu");
+  return cat(a.name, convolution && !convolution->is_product ? " conv " : " @ ", b.name, precision, " -> ", result,
+             ": ", on_tensor_cores ? "sm90 (wgmma), sm80 (mma.sync), " : "", "simt (",
+             a.operands == Operands::kInt8 ? "dp4a" : "fma", "), ", may_be_depthwise ? "depthwise, " : "", "cpu");
 }
 
 }  // namespace

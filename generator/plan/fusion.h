@@ -29,6 +29,10 @@ struct Fusion {
   std::string result_axes;
   std::vector<Read> operands;  // of the product: none or two
   std::vector<Read> inputs;
+  std::string convolution_axes;  // the letter of the result's axis for each of the convolution's own
+  std::optional<Read> gather;    // the indices
+  std::optional<Read> scatter;
+  bool follows_operand_layout = false;
   std::vector<Step> steps;
   size_t result_step = 0;
   std::optional<size_t> layout_source;  // the argument whose channels-last layout the result keeps

@@ -37,7 +37,10 @@ def build(bundle: Bundle, toolchain: Toolchain, destination: Path, log: Path) ->
         sources = _write_sources(bundle, directory, with_kernels=bool(toolchain.targets))
         target_names = ", ".join(target.code for target in toolchain.targets) or "the CPU"
         try:
-            with _compiler_environment(), _progress(f"building {bundle.library} for {target_names}", directory, len(sources)):
+            with (
+                _compiler_environment(),
+                _progress(f"building {bundle.library} for {target_names}", directory, len(sources)),
+            ):
                 built = cpp_extension.load(
                     _EXTENSION,
                     [str(source) for source in sources],

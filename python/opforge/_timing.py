@@ -15,9 +15,10 @@ _ROUNDS = 7
 _SECONDS_PER_TURN = 0.02
 
 
-def rotating_inputs(make: Callable[[], Inputs]) -> list[Inputs]:
+def rotating_inputs(make: Callable[[], Inputs], read: Callable[[Inputs], Mapping[str, object]] = dict) -> list[Inputs]:
+    """`read` picks the tensors that count towards the bytes rotated, where a call does not read them all."""
     sets = [make()]
-    size = sum(tensor.nbytes for tensor in sets[0].values())
+    size = sum(each.nbytes for each in read(sets[0]).values() if isinstance(each, torch.Tensor))
     while len(sets) < 2 or (len(sets) * size < _ROTATED_BYTES and len(sets) < _MOST_INPUT_SETS):
         sets.append(make())
     return sets

@@ -10,8 +10,11 @@ import torch
 from ._generator import Description
 from ._loader import load_description
 from ._reference import oracle
+from ._reference.conv_sizes import choose_sizes
 from ._reference.description import Choices, Definition, Parameter, dtype_of, dtype_text, match, read_definitions
-from ._reference.inputs import LAYOUTS, quietened, random_tensor, with_layout
+from ._reference.inputs import LAYOUTS, quietened, random_index, random_tensor, with_layout
+
+_Shapes = dict[str, tuple[int, ...]]
 
 _CASES = 24
 _ODD_SIZES = (1, 2, 3, 7, 17, 33, 65, 107, 129, 257)
@@ -76,33 +79,46 @@ def _describe(value: Any) -> str:
 
 def awkward_calls(definition: Definition, choices: Choices, device: str) -> Iterator[dict[str, Any]]:
     rng = random.Random(0)
+    needed = ("int", "dtype", "list") if definition.convolves else ("int", "dtype")
+    layouts = (*LAYOUTS, *["channels_last"] * 5) if definition.convolves else LAYOUTS
     torch.manual_seed(0)
     for case in range(_CASES):
-        pool = _ROUND_SIZES if case % 2 else _ODD_SIZES
-        sizes = {name: rng.choice(pool) for name in definition.size_names}
-        if case >= _CASES - len(sizes) and case >= _CASES // 2:
-            sizes[definition.size_names[_CASES - 1 - case]] = 0
-        sizes |= {p.name: rng.choice((1, 2, 3)) for p in definition.parameters if p.kind == "int"}
-        shapes = _fitting_shapes(definition, rng.choice(_LEADING), sizes)
+        lists: dict[str, list[int]] = {}
+        if definition.convolves:
+            sizes, lists = choose_sizes(definition, choices, rng)
+            shapes: _Shapes | None = {p.name: p.shape((), sizes) for p in definition.tensors()}
+        else:
+            sizes = _random_sizes(definition, case, rng)
+            shapes = _fitting_shapes(definition, rng.choice(_LEADING), sizes)
         if shapes is None:
             continue
 
         arguments = {}
         for parameter in definition.parameters:
-            if not parameter.required and parameter.kind not in ("int", "dtype") and case % 3 == 2:
+            if not parameter.required and parameter.kind not in needed and case % 3 == 2:
                 continue
             if parameter.kind == "tensor":
-                values = random_tensor(shapes[parameter.name], dtype_of(parameter.dtype_name, choices), device)
-                values = quietened(values) if case % 4 >= 2 else values
-                arguments[parameter.name] = with_layout(values, rng.choice(LAYOUTS) if case >= 4 else "contiguous")
+                shape, dtype = shapes[parameter.name], dtype_of(parameter.dtype_name, choices)
+                if parameter.name in definition.indices:
+                    values = random_index(shape, dtype, device, shapes[definition.indices[parameter.name]][0])
+                else:
+                    values = random_tensor(shape, dtype, device)
+                    values = quietened(values) if case % 4 >= 2 else values
+                arguments[parameter.name] = with_layout(values, rng.choice(layouts) if case >= 4 else "contiguous")
             else:
-                arguments[parameter.name] = _scalar(parameter, choices, sizes, rng)
+                arguments[parameter.name] = lists.get(parameter.name) or _scalar(parameter, choices, sizes, rng)
         yield arguments
 
 
-def _fitting_shapes(
-    definition: Definition, leading: tuple[int, ...], sizes: dict[str, int]
-) -> dict[str, tuple[int, ...]] | None:
+def _random_sizes(definition: Definition, case: int, rng: random.Random) -> dict[str, int]:
+    pool = _ROUND_SIZES if case % 2 else _ODD_SIZES
+    sizes = {name: rng.choice(pool) for name in definition.size_names}
+    if case >= _CASES - len(sizes) and case >= _CASES // 2:
+        sizes[definition.size_names[_CASES - 1 - case]] = 0
+    return sizes | {p.name: rng.choice((1, 2, 3)) for p in definition.parameters if p.kind == "int"}
+
+
+def _fitting_shapes(definition: Definition, leading: tuple[int, ...], sizes: dict[str, int]) -> _Shapes | None:
     """Shrinks `sizes` until the oracle can afford them."""
     try:
         while True:

@@ -1,7 +1,7 @@
 // What a GPU launch needs from its caller, and the entry points that each op's .cu file instantiates.
 #pragma once
 
-#include "problem.h"
+#include "conv_problem.h"
 
 #include <cstddef>
 
@@ -28,6 +28,9 @@ class GpuContext {
 
 template <typename Epilogue>
 void run_on_gpu(const Epilogue& epilogue, const GemmProblem& problem, GpuContext& context);
+
+template <typename Epilogue>
+void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext& context);
 
 template <typename Epilogue>
 void run_on_gpu(const Epilogue& epilogue, const ElementwiseProblem& problem, GpuContext& context);

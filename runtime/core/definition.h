@@ -1,8 +1,7 @@
 // One `def` of a description, as the binding states it: what it accepts and how it reads it.
 #pragma once
 
-#include "size.h"
-#include "view.h"
+#include "geometry.h"
 
 namespace opforge OPFORGE_HIDDEN {
 
@@ -36,10 +35,17 @@ struct SolvedSize {
 };
 
 // As in einsum, a letter for each axis after "...": 'k' is summed over, 'n' is the product's columns, '1' has
-// size 1, and any other is the result's axis of that letter.
+// size 1, 'A' to 'E' are the axes of a convolution's operand, '@' is a table's indexed axis, and any other is the
+// result's axis of that letter.
 struct Read {
   size_t tensor;
   std::string_view axes;
+};
+
+// A size that must be that of an axis of the convolution's result.
+struct MatchedSize {
+  Size size;
+  int axis;
 };
 
 // One choice of the definition's dtype variables.
@@ -60,6 +66,12 @@ struct Definition {
   int least_leading_rank = 0;  // broadcasting against a 1 can give "..." an axis that no argument has
   std::optional<size_t> written;
   std::optional<size_t> layout_source;
+
+  std::optional<Convolution> convolution;  // a product with gathered or scattered rows is stated as one
+  std::vector<MatchedSize> matched_sizes;
+  std::optional<Read> gather;   // the index into the first operand
+  std::optional<Read> scatter;  // the index into the written tensor
+  bool follows_operand_layout = false;
 
   [[gnu::noinline]] Definition& tensor(const char* name, std::initializer_list<Size> shape) {
     parameters.push_back({name, Parameter::Kind::kTensor, shape});
@@ -102,6 +114,31 @@ struct Definition {
     written = position(name);
     result_shape = parameters[*written].shape;
     result_axes = axes;
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& convolves(const Convolution& how) {
+    convolution = how;
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& matches(const Size& size, int result_axis) {
+    matched_sizes.push_back({size, result_axis});
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& gathers(const char* index, const char* axes) {
+    gather = {position(index), axes};
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& scatters(const char* index, const char* axes) {
+    scatter = {position(index), axes};
+    return *this;
+  }
+
+  Definition& keeps_operand_layout() {
+    follows_operand_layout = true;
     return *this;
   }
 

@@ -20,6 +20,21 @@ struct MatrixProduct {
   static constexpr bool kOnTensorCores = sizeof(A) <= 2 || (kSame<A, float> && kPrecision == Precision::kTf32);
   // fp8 tensor cores keep about 14 bits of a running sum, so it moves to float32 every 128 terms.
   static constexpr bool kPromotes = kIsFloat8<A> && kPrecision != Precision::kFast;
+  static constexpr bool kReadsPatches = false;
+  static constexpr bool kSumsPositions = false;
+};
+
+// A convolution, its input's gradient, or a product with gathered or scattered rows.
+template <typename Left, typename Right, Precision kPrecision = Precision::kDefault>
+struct PatchProduct : MatrixProduct<Left, Right, kPrecision> {
+  static constexpr bool kReadsPatches = true;
+};
+
+// A filter's gradient. It sums across pixels, so both operands are transposed, which takes 16-bit elements.
+template <typename Left, typename Right, Precision kPrecision = Precision::kDefault>
+struct FilterGradient : PatchProduct<Left, Right, kPrecision> {
+  static constexpr bool kOnTensorCores = sizeof(Left) == 2;
+  static constexpr bool kSumsPositions = true;
 };
 
 template <typename T, bool kVariesByRow, bool kVariesByColumn>

@@ -18,27 +18,46 @@ struct Gpu {
   std::optional<Family> forced_family;
 };
 
-// What planning needs to know of a MatrixProduct.
-struct ProductKind {
-  int operand_bytes;
-  int accumulator_bytes;
-  bool on_tensor_cores;
-  int simt_word_elements;
-  int first_simt_tile;  // only true float32, which has no faster family, is built with the large one
-
-  template <typename Product>
-  static constexpr ProductKind of() {
-    using A = typename Product::A;
-    return {sizeof(A), sizeof(typename Product::Accumulator), Product::kOnTensorCores, kIsFloat<A> ? 1 : 4,
-            kSame<A, float> && !Product::kOnTensorCores ? 0 : 1};
-  }
-};
-
 struct KernelChoice {
   Family family = Family::kSimt;
   int tile = 0;     // a row of the family's table
   int cluster = 1;  // blocks, stacked along M, that share their loads of B
   int splits = 1;
+};
+
+constexpr int count_tile_shapes(Family family) {
+  return family == Family::kSm90   ? std::size(kSm90Tiles)
+         : family == Family::kSm80 ? std::size(kSm80Tiles)
+                                   : std::size(kSimtTiles);
+}
+
+constexpr TileShape tile_of(const KernelChoice& kernel) {
+  if (kernel.family == Family::kSm90) return kSm90Tiles[kernel.tile];
+  return kernel.family == Family::kSm80 ? kSm80Tiles[kernel.tile] : kSimtTiles[kernel.tile];
+}
+
+// What planning needs to know of a MatrixProduct.
+struct ProductKind {
+  int operand_bytes;
+  int accumulator_bytes;
+  bool on_tensor_cores;
+  bool is_float;
+  bool reads_patches;
+
+  template <typename Product>
+  static constexpr ProductKind of() {
+    using A = typename Product::A;
+    return {sizeof(A), sizeof(typename Product::Accumulator), Product::kOnTensorCores, kIsFloat<A>,
+            Product::kReadsPatches};
+  }
+
+  // Products are often short, and convolutions narrow. Only a true float32 product, which has no faster family,
+  // earns the large simt tile.
+  constexpr bool is_built_with(Family family, int tile) const {
+    const TileShape shape = tile_of({family, tile});
+    if (family == Family::kSimt) return shape.rows < 128 || (operand_bytes == 4 && !on_tensor_cores && !reads_patches);
+    return on_tensor_cores && (family == Family::kSm80 || (reads_patches ? shape.rows : shape.columns) >= 128);
+  }
 };
 
 struct OperandPlan {
@@ -105,13 +124,8 @@ inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& sh
   workspace_bytes += round_up<int64_t>(slab * inner_copies * outer_copies * element_bytes, 256);
 }
 
-inline TileShape tile_of(const KernelChoice& kernel) {
-  if (kernel.family == Family::kSm90) return kSm90Tiles[kernel.tile];
-  return kernel.family == Family::kSm80 ? kSm80Tiles[kernel.tile] : kSimtTiles[kernel.tile];
-}
-
 inline int count_steps(Family family, const ProductKind& kind, int64_t k) {
-  const int step = family == Family::kSimt ? kSimtStepWords * kind.simt_word_elements : kLineBytes / kind.operand_bytes;
+  const int step = family == Family::kSimt ? kSimtStepWords * (kind.is_float ? 1 : 4) : kLineBytes / kind.operand_bytes;
   return larger(static_cast<int>(ceil_div<int64_t>(k, step)), 1);  // K = 0 is one step of zeros
 }
 
@@ -148,8 +162,10 @@ inline double estimate_cycles(const GemmProblem& problem, const ProductKind& kin
   const double computing = ceil_div(blocks, gpu.multiprocessors) * (steps * (multiplying + loading) + area / 18) +
                            2100 * (kernel.cluster - 1);
 
+  // Patches repeat an image's pixels, which come from DRAM once.
   const double operand_bytes =
-      static_cast<double>(shape.k) * kind.operand_bytes * shape.batches() * (shape.m + shape.n);
+      kind.reads_patches ? 0
+                         : static_cast<double>(shape.k) * kind.operand_bytes * shape.batches() * (shape.m + shape.n);
   const double partial_bytes = static_cast<double>(shape.elements()) * kind.accumulator_bytes * kernel.splits;
   const double reducing = kernel.splits == 1 ? 0 : 4300 + partial_bytes / (1.5 * multiprocessors);
   return larger(computing, operand_bytes / (12 * multiprocessors)) + 0.11 * computing + reducing;
@@ -162,16 +178,15 @@ struct Candidate {
 
 inline Candidate choose_within(Family family, const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
   const GemmShape& shape = problem.shape;
-  const size_t tile_count = family == Family::kSm90   ? std::size(kSm90Tiles)
-                            : family == Family::kSm80 ? std::size(kSm80Tiles)
-                                                      : std::size(kSimtTiles);
   Candidate best = {{}, HUGE_VAL};
   const auto consider = [&](const KernelChoice& kernel) {
     const double cycles = estimate_cycles(problem, kind, gpu, kernel);
     if (cycles < best.cycles) best = {kernel, cycles};
   };
-  for (int tile = family == Family::kSimt ? kind.first_simt_tile : 0; tile < static_cast<int>(tile_count); ++tile) {
-    const bool can_pair = family == Family::kSm90 && shape.m > kSm90Tiles[tile].rows && gpu.multiprocessors > 1;
+  for (int tile = 0; tile < count_tile_shapes(family); ++tile) {
+    if (!kind.is_built_with(family, tile)) continue;
+    const bool can_pair = family == Family::kSm90 && shape.m > kSm90Tiles[tile].rows &&
+                          kSm90Tiles[tile].columns > kPanelLines && gpu.multiprocessors > 1;
     for (int cluster = 1; cluster <= (can_pair ? 2 : 1); ++cluster) {
       const KernelChoice whole = {family, tile, cluster, 1};
       consider(whole);
@@ -186,12 +201,17 @@ inline Candidate choose_within(Family family, const GemmProblem& problem, const 
 
 }  // namespace detail
 
-inline KernelChoice choose_kernel(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
-  const GemmShape& shape = problem.shape;
+inline Family usable_family(const Gpu& gpu) {
   const Family family = gpu.forced_family.value_or(gpu.best_family);
   if (family < gpu.best_family) {
     fail({"OPFORGE_KERNELS asks for a kernel family that this GPU, or this build for it, does not have"});
   }
+  return family;
+}
+
+inline KernelChoice choose_kernel(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
+  const GemmShape& shape = problem.shape;
+  const Family family = usable_family(gpu);
   // TMA takes no empty axis, and 32-bit coordinates.
   const bool suits_tensor_cores = kind.on_tensor_cores && shape.k > 0 && shape.k <= (1 << 30);
   const detail::Candidate first =
@@ -207,10 +227,9 @@ inline KernelChoice choose_kernel(const GemmProblem& problem, const ProductKind&
   return direct.cycles < first.cycles + kRepackCycles ? direct.kernel : first.kernel;
 }
 
-inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu,
-                          const KernelChoice& kernel) {
-  const GemmShape& shape = problem.shape;
-  const TileShape tile = detail::tile_of(kernel);
+inline GemmPlan schedule_kernel(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
+                                const KernelChoice& kernel) {
+  const TileShape tile = tile_of(kernel);
   GemmPlan plan;
   plan.kernel = kernel;
   plan.schedule = TileSchedule(shape, {tile.rows * kernel.cluster, tile.columns},
@@ -218,7 +237,19 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   const bool persistent = kernel.family == Family::kSm90;
   plan.blocks = persistent ? smaller(plan.schedule.count(), gpu.multiprocessors / kernel.cluster) * kernel.cluster
                            : plan.schedule.count();
+  return plan;
+}
 
+inline void reserve_partials(GemmPlan& plan, const GemmShape& shape, const ProductKind& kind) {
+  plan.partials_offset = plan.workspace_bytes;
+  if (plan.schedule.splits() > 1)
+    plan.workspace_bytes += shape.elements() * plan.schedule.splits() * kind.accumulator_bytes;
+}
+
+inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu,
+                          const KernelChoice& kernel) {
+  const GemmShape& shape = problem.shape;
+  GemmPlan plan = schedule_kernel(shape, kind, gpu, kernel);
   plan.a = {problem.a};
   plan.b = {problem.b};
   if (kernel.family != Family::kSimt) {
@@ -227,10 +258,7 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
     detail::reserve_repacked(plan.a, shape.m, shape, kind.operand_bytes, plan.workspace_bytes);
     detail::reserve_repacked(plan.b, shape.n, shape, kind.operand_bytes, plan.workspace_bytes);
   }
-  plan.partials_offset = plan.workspace_bytes;
-  if (plan.schedule.splits() > 1) {
-    plan.workspace_bytes += shape.elements() * plan.schedule.splits() * kind.accumulator_bytes;
-  }
+  reserve_partials(plan, shape, kind);
   return plan;
 }
 

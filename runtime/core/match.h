@@ -42,6 +42,18 @@ class Shapes {
   }
 
   const NamedSizes& named() const { return named_; }
+
+  // Names the sizes of the convolution's result, and checks those that arguments must share with it.
+  Geometry derive_sizes(const Convolution& convolution) {
+    const Geometry geometry = resolve_geometry(convolution, named_);
+    const std::vector<int64_t> sizes = geometry.result_sizes();
+    for (size_t axis = 0; axis < sizes.size(); ++axis)
+      named_.offer({kDerivedSizes[axis], sizes[axis], "the convolution"});
+    for (const MatchedSize& matched : definition_->matched_sizes)
+      check_derived_size(geometry, matched.axis, matched.size, named_);
+    return geometry;
+  }
+
   int leading_rank() const { return leading_source_ ? leading_rank_of(*leading_source_) : 0; }
   const int64_t* leading_sizes() const { return leading_source_ ? arguments_[*leading_source_].tensor.sizes : nullptr; }
 
@@ -135,6 +147,7 @@ struct Match {
   int variant;  // counted across all of the op's definitions
   DType result_dtype;
   Shapes shapes;
+  std::optional<Geometry> geometry;
 };
 
 namespace detail {
@@ -186,7 +199,9 @@ inline Match match(const Operator& op, const Argument* arguments) {
       if (every_parameter([&](size_t i) { return detail::has_dtype(variant, arguments, i); })) {
         Shapes shapes(definition, arguments);
         if (every_parameter([&](size_t i) { return shapes.fits(i); })) {
-          return {&definition, number, variant.result, std::move(shapes)};
+          const auto geometry =
+              definition.convolution ? std::optional(shapes.derive_sizes(*definition.convolution)) : std::nullopt;
+          return {&definition, number, variant.result, std::move(shapes), geometry};
         }
       }
       ++number;

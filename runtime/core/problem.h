@@ -1,7 +1,7 @@
 // What a kernel is asked to compute, as plain data that host and device code share. Strides count elements.
 #pragma once
 
-#include "epilogue.h"
+#include "patches.h"
 
 namespace opforge OPFORGE_HIDDEN {
 
@@ -56,30 +56,60 @@ struct GemmOutput {
   using Inputs = typename Epilogue::Inputs;
   using Result = typename Epilogue::Result;
 
+  static constexpr bool kMapsRows = Epilogue::Product::kReadsPatches;
+  struct NoMap {};
+
   Epilogue epilogue;
   Matrix out;
   Matrix inputs[Inputs::kSlots];
+  Either<kMapsRows, RowMap<1 + Inputs::kCount>, NoMap> map = {};
+
+  OPFORGE_HOST_DEVICE explicit GemmOutput(const Epilogue& function) : epilogue(function) {}
 
   OPFORGE_HOST_DEVICE GemmOutput(const Epilogue& function, const GemmProblem& problem)
       : epilogue(function), out(problem.out) {
     for (int i = 0; i < Inputs::kCount; ++i) inputs[i] = problem.inputs[i];
   }
 
-  OPFORGE_HOST_DEVICE void store(Accumulator sum, BatchIndex batch, int row, int column) const {
-    *out.at<Result>(batch, row, column) = evaluate(Inputs{}, typename Inputs::Positions{}, sum, batch, row, column);
+  // Where a row starts in the result (negative if it is not stored) and in each input.
+  struct RowOffsets {
+    int64_t out;
+    int64_t inputs[Inputs::kSlots];
+  };
+
+  OPFORGE_HOST_DEVICE RowOffsets locate(int row) const {
+    RowOffsets offsets = {};
+    if constexpr (kMapsRows) {
+      const Odometer::Digits digits = map.rows[row];
+      offsets.out = map.result_offset(row, digits);
+      for (int i = 0; i < Inputs::kCount; ++i) offsets.inputs[i] = digits.offset(map.strides[i + 1]);
+    } else {
+      offsets.out = row * out.row_stride;
+      for (int i = 0; i < Inputs::kCount; ++i) offsets.inputs[i] = row * inputs[i].row_stride;
+    }
+    return offsets;
+  }
+
+  OPFORGE_HOST_DEVICE Result evaluate(Accumulator sum, BatchIndex batch, const RowOffsets& row, int column) const {
+    return evaluate(Inputs{}, typename Inputs::Positions{}, sum, batch, row, column);
+  }
+
+  OPFORGE_HOST_DEVICE void store(Accumulator sum, BatchIndex batch, const RowOffsets& row, int column) const {
+    if (!kMapsRows || row.out >= 0) out.at<Result>(batch, 0, column)[row.out] = evaluate(sum, batch, row, column);
   }
 
  private:
   template <typename In, typename T = typename In::Element>
-  OPFORGE_HOST_DEVICE static T read(const Matrix& input, BatchIndex batch, int row, int column) {
-    return input.data == nullptr ? T{} : *input.at<const T>(batch, In::kByRow ? row : 0, In::kByColumn ? column : 0);
+  OPFORGE_HOST_DEVICE static T read(const Matrix& input, BatchIndex batch, int64_t row_offset, int column) {
+    return input.data == nullptr ? T{}
+                                 : input.at<const T>(batch, 0, In::kByColumn ? column : 0)[In::kByRow ? row_offset : 0];
   }
 
   template <typename... In, int... kPosition>
   OPFORGE_HOST_DEVICE Result evaluate(InputList<In...> /*inputs*/, Indices<kPosition...> /*positions*/, Accumulator sum,
-                                      [[maybe_unused]] BatchIndex batch, [[maybe_unused]] int row,
+                                      [[maybe_unused]] BatchIndex batch, [[maybe_unused]] const RowOffsets& row,
                                       [[maybe_unused]] int column) const {
-    return round_to<Result>(epilogue(sum, widen(read<In>(inputs[kPosition], batch, row, column))...));
+    return round_to<Result>(epilogue(sum, widen(read<In>(inputs[kPosition], batch, row.inputs[kPosition], column))...));
   }
 };
 

@@ -65,24 +65,26 @@ inline void check_has_memory(const Definition& definition, const Argument* argum
   fail({definition.parameters[parameter].name, " has no memory: its storage was freed"});
 }
 
-inline void check_write(const Definition& definition, const Argument* arguments, const Space& space) {
+// `moves_with_result` says whether an input of the epilogue has the result's strides.
+template <typename MovesWithResult>
+void check_write(const Definition& definition, const Argument* arguments, const std::vector<Read>& operands,
+                 const MovesWithResult& moves_with_result) {
   check_has_memory(definition, arguments, *definition.written);
   const std::string_view name = definition.parameters[*definition.written].name;
   const TensorView& out = arguments[*definition.written].tensor;
   if (overlaps_itself(out)) {
     fail({name, " has elements that share memory, as an expanded tensor does, so it cannot be written"});
   }
-  for (const Read& operand : definition.operands) {
+  for (const Read& operand : operands) {
     if (!overlap(out, arguments[operand.tensor].tensor)) continue;
     fail({name, " shares memory with ", definition.parameters[operand.tensor].name,
           ", which the product still reads while ", name, " is written; pass a copy"});
   }
-  for (int slot = kFirstInputSlot; slot < space.slots; ++slot) {
-    const size_t input = definition.inputs[slot - kFirstInputSlot].tensor;
-    const bool same_view = space.data[slot] == out.data && space.element_bytes[slot] == out.element_bytes &&
-                           std::all_of(space.axes.begin(), space.axes.end(),
-                                       [&](const Axis& axis) { return axis.strides[slot] == axis.strides[kOutSlot]; });
-    if (same_view || !arguments[input].present || !overlap(out, arguments[input].tensor)) continue;
+  for (size_t i = 0; i < definition.inputs.size(); ++i) {
+    const size_t input = definition.inputs[i].tensor;
+    const TensorView& view = arguments[input].tensor;
+    const bool same_view = view.data == out.data && view.element_bytes == out.element_bytes && moves_with_result(i);
+    if (same_view || !arguments[input].present || !overlap(out, view)) continue;
     fail({name, " shares memory with ", definition.parameters[input].name,
           " without being read at the very element that is written; pass a copy"});
   }
@@ -129,7 +131,12 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
 
   if (space.empty()) return space;
   detail::coalesce(space);
-  if (definition.written) detail::check_write(definition, arguments, space);
+  if (!definition.written) return space;
+  detail::check_write(definition, arguments, definition.operands, [&](size_t input) {
+    return std::all_of(space.axes.begin(), space.axes.end(), [&](const Axis& axis) {
+      return axis.strides[kFirstInputSlot + input] == axis.strides[kOutSlot];
+    });
+  });
   return space;
 }
 

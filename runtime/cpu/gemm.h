@@ -13,15 +13,32 @@ constexpr int kStep = 64;
 template <typename Sum>
 using Block = Sum[kStep][kTile];
 
-template <typename T, typename Sum>
-void pack(Block<Sum>& block, const T* corner, const Matrix& matrix, int rows, int depth) {
-  for (int row = 0; row < kTile; ++row) {
-    for (int k = 0; k < depth; ++k) {
-      block[k][row] =
-          row < rows ? static_cast<Sum>(+widen(corner[row * matrix.row_stride + k * matrix.column_stride])) : 0;
+// The part of an operand that goes into one block.
+struct Piece {
+  BatchIndex batch;
+  int first_row;
+  int rows;
+  int64_t first_k;
+  int depth;
+};
+
+template <typename Sum, typename T>
+Sum to_sum(T element) {
+  return static_cast<Sum>(+widen(element));
+}
+
+template <typename T>
+struct MatrixOperand {
+  Matrix matrix;
+
+  template <typename Sum>
+  void pack(Block<Sum>& block, const Piece& piece) const {
+    for (int row = 0; row < piece.rows; ++row) {
+      const T* first = matrix.at<const T>(piece.batch, piece.first_row + row, piece.first_k);
+      for (int k = 0; k < piece.depth; ++k) block[k][row] = to_sum<Sum>(first[k * matrix.column_stride]);
     }
   }
-}
+};
 
 // Each step is summed on its own before it joins the total, which keeps a long sum accurate.
 template <typename Sum>
@@ -35,45 +52,47 @@ void multiply_blocks(Sum (&sums)[kTile][kTile], const Block<Sum>& a, const Block
   }
 }
 
-template <typename Epilogue>
-void compute_tile(const GemmOutput<Epilogue>& output, const GemmProblem& problem, BatchIndex batch, int first_row,
-                  int first_column) {
-  using Product = typename Epilogue::Product;
-  using Accumulator = typename Product::Accumulator;
+template <typename Epilogue, typename A, typename B>
+void multiply(const GemmOutput<Epilogue>& output, const GemmShape& shape, const A& a, const B& b, int threads) {
+  using Accumulator = typename Epilogue::Product::Accumulator;
   using Sum = Either<kIsFloat<Accumulator>, Accumulator, uint32_t>;  // integer sums wrap
-  const int rows = smaller(kTile, problem.shape.m - first_row);
-  const int columns = smaller(kTile, problem.shape.n - first_column);
+  const int64_t down = ceil_div(shape.m, kTile);
+  const int64_t across = ceil_div(shape.n, kTile);
+  const double operations = static_cast<double>(shape.elements()) * static_cast<double>(shape.k + 8);
 
-  Sum sums[kTile][kTile] = {};
-  Block<Sum> a;
-  Block<Sum> b;
-  for (int64_t k = 0; k < problem.shape.k; k += kStep) {
-    const auto depth = static_cast<int>(smaller<int64_t>(kStep, problem.shape.k - k));
-    pack(a, problem.a.at<const typename Product::A>(batch, first_row, k), problem.a, rows, depth);
-    pack(b, problem.b.at<const typename Product::B>(batch, first_column, k), problem.b, columns, depth);
-    multiply_blocks(sums, a, b, rows, depth);
-  }
-  for (int row = 0; row < rows; ++row) {
-    for (int column = 0; column < columns; ++column) {
-      output.store(static_cast<Accumulator>(sums[row][column]), batch, first_row + row, first_column + column);
+  parallel_for(shape.batches() * down * across, operations, threads, [&](int64_t tile) {
+    const BatchIndex batch = shape.batch(static_cast<int>(tile / across / down));
+    const auto first_row = static_cast<int>(tile / across % down * kTile);
+    const auto first_column = static_cast<int>(tile % across * kTile);
+    const int rows = smaller(kTile, shape.m - first_row);
+    const int columns = smaller(kTile, shape.n - first_column);
+
+    Sum sums[kTile][kTile] = {};
+    Block<Sum> a_block;
+    Block<Sum> b_block = {};
+    for (int64_t k = 0; k < shape.k; k += kStep) {
+      const auto depth = static_cast<int>(smaller<int64_t>(kStep, shape.k - k));
+      a.pack(a_block, {batch, first_row, rows, k, depth});
+      b.pack(b_block, {batch, first_column, columns, k, depth});
+      multiply_blocks(sums, a_block, b_block, rows, depth);
     }
-  }
+    for (int row = 0; row < rows; ++row) {
+      const auto offsets = output.locate(first_row + row);
+      for (int column = 0; column < columns; ++column) {
+        output.store(static_cast<Accumulator>(sums[row][column]), batch, offsets, first_column + column);
+      }
+    }
+  });
 }
 
 }  // namespace cpu
 
 template <typename Epilogue>
 void run_on_cpu(const Epilogue& epilogue, const GemmProblem& problem, int threads) {
-  const GemmShape& shape = problem.shape;
-  const GemmOutput<Epilogue> output(epilogue, problem);
-  const int64_t down = ceil_div(shape.m, cpu::kTile);
-  const int64_t across = ceil_div(shape.n, cpu::kTile);
-  const double operations = static_cast<double>(shape.elements()) * static_cast<double>(shape.k + 8);
-  parallel_for(shape.batches() * down * across, operations, threads, [&](int64_t tile) {
-    cpu::compute_tile(output, problem, shape.batch(static_cast<int>(tile / across / down)),
-                      static_cast<int>(tile / across % down * cpu::kTile),
-                      static_cast<int>(tile % across * cpu::kTile));
-  });
+  using Product = typename Epilogue::Product;
+  cpu::multiply(GemmOutput<Epilogue>(epilogue, problem), problem.shape,
+                cpu::MatrixOperand<typename Product::A>{problem.a}, cpu::MatrixOperand<typename Product::B>{problem.b},
+                threads);
 }
 
 }  // namespace opforge

@@ -90,6 +90,35 @@ OPFORGE_DEVICE void finish_column(InputList<In...>, Indices<kPosition...>, const
   }(ColumnReader<In, kRows>(output.inputs[kPosition], batch, first_row, column)...);
 }
 
+// For rows that no single stride reaches: each lane locates one row, and tells the others.
+template <typename Epilogue, typename Accumulator>
+OPFORGE_DEVICE void finish_mapped_column(const GemmOutput<Epilogue>& output, BatchIndex batch, int first_row,
+                                         int column, bool has_column, const Accumulator* sums) {
+  using Result = typename Epilogue::Result;
+  constexpr int kRows = 4;
+  const auto own = output.locate(first_row + lane_index() % kPatchRows);
+  Result* out = output.out.template at<Result>(batch, 0, column);
+#pragma unroll 1
+  for (int base = 0; base < kPatchRows; base += kRows) {
+    int64_t targets[kRows];
+    Result results[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      auto row = own;
+      row.out = __shfl_sync(~0U, own.out, base + i);
+#pragma unroll
+      for (int input = 0; input < Epilogue::Inputs::kCount; ++input)
+        row.inputs[input] = __shfl_sync(~0U, own.inputs[input], base + i);
+      targets[i] = has_column ? row.out : -1;
+      if (targets[i] >= 0) results[i] = output.evaluate(sums[(base + i) * kPatchPitch], batch, row, column);
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      if (targets[i] >= 0) out[targets[i]] = results[i];
+    }
+  }
+}
+
 // The whole warp calls this after staging; on return the patch may be staged again.
 template <typename Epilogue, typename Accumulator>
 OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& work, int first_row, int first_column,
@@ -110,6 +139,8 @@ OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& wor
     for (int row = 0; row < kPatchRows; ++row) {
       if (row < rows) task.partials[first + row * task.shape.n] = held[row];
     }
+  } else if constexpr (Epilogue::Product::kReadsPatches) {
+    finish_mapped_column(task.output, work.batch, first_row, column, column < task.shape.n, sums);
   } else if (rows > 0) {
     finish_column(Inputs{}, typename Inputs::Positions{}, task.output, work.batch, first_row, rows, column, sums);
   }
@@ -165,7 +196,7 @@ __global__ void __launch_bounds__(kReduceThreads)
   Sum sum = 0;
 #pragma unroll 8
   for (int split = 0; split < task.schedule.splits(); ++split) sum += task.partials[split * elements + index];
-  task.output.store(static_cast<Accumulator>(sum), batch, matrix.remainder, line.remainder);
+  task.output.store(static_cast<Accumulator>(sum), batch, task.output.locate(matrix.remainder), line.remainder);
 }
 
 }  // namespace opforge

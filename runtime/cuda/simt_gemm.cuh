@@ -3,13 +3,14 @@
 #pragma once
 
 #include "finish.cuh"
+#include "simt_loaders.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace simt {
 
 template <typename Epilogue>
 struct Arguments {
-  Matrix a;
+  Either<Epilogue::Product::kReadsPatches, PatchMatrix<typename Epilogue::Product>, Matrix> a;
   Matrix b;
   GemmTask<Epilogue> task;
 };
@@ -26,10 +27,6 @@ struct Layout {
   static constexpr int kThreads = kRows / kWarpRows * 4 * kWarpSize;
   static_assert(kColumns == 4 * kPatchColumns);
 };
-
-// One float, or four 8-bit integers for dp4a.
-template <typename T>
-using Word = Either<kIsFloat<T>, Either<kSame<T, double>, double, float>, uint32_t>;
 
 template <typename W>
 struct alignas(16) Quad {
@@ -51,76 +48,14 @@ OPFORGE_DEVICE void multiply_add(Accumulator& sum, Word<A> a, Word<B> b) {
   }
 }
 
-// One thread's share of an operand's tile. Neighbouring threads follow whichever axis is denser in memory.
-template <typename T, int kRows, int kThreads>
-class TileLoader {
- public:
-  static constexpr int kPitch = kRows + 4;
-  static constexpr int kPerWord = kIsFloat<T> ? 1 : 4;
-  static constexpr int kStepElements = kSimtStepWords * kPerWord;
-
-  OPFORGE_DEVICE TileLoader(const Matrix& matrix, const Work& work, int first_row, int rows)
-      : matrix_(matrix), along_k_(matrix.column_stride <= matrix.row_stride || rows == 1) {
-    const int row = along_k_ ? threadIdx.x / kSimtStepWords : threadIdx.x % kRows;
-    word_ = along_k_ ? threadIdx.x % kSimtStepWords : threadIdx.x / kRows;
-    next_ =
-        matrix.at<const T>(work.batch, first_row + row, int64_t{work.first_step} * kStepElements + word_ * kPerWord);
-    slot_ = word_ * kPitch + row;
-    rows_left_ = rows - first_row - row;
-  }
-
-  // Starts the loads of a step that has `depth` elements of K. They land while the step before is multiplied.
-  OPFORGE_DEVICE void fetch(int depth) {
-    const int64_t stride = along_k_ ? kRowStep * matrix_.row_stride : kWordStep * kPerWord * matrix_.column_stride;
-    const T* source = next_;
-    int rows_left = rows_left_;
-    int k_left = depth - word_ * kPerWord;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) {
-#pragma unroll
-      for (int part = 0; part < kPerWord; ++part) {
-        held_[i][part] = rows_left > 0 && part < k_left ? source[part * matrix_.column_stride] : T{};
-      }
-      source += stride;
-      rows_left -= along_k_ ? kRowStep : 0;
-      k_left -= along_k_ ? 0 : kWordStep * kPerWord;
-    }
-    next_ += kStepElements * matrix_.column_stride;
-  }
-
-  OPFORGE_DEVICE void deposit(Word<T>* tile) const {
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) {
-      Word<T>& word = tile[slot_ + i * (along_k_ ? kRowStep : kWordStep * kPitch)];
-      if constexpr (kIsFloat<T>) {
-        word = widen(held_[i][0]);
-      } else {
-        word = __byte_perm(__byte_perm(held_[i][0], held_[i][1], 0x40), __byte_perm(held_[i][2], held_[i][3], 0x40),
-                           0x5410);
-      }
-    }
-  }
-
- private:
-  static constexpr int kRowStep = kThreads / kSimtStepWords;
-  static constexpr int kWordStep = kThreads / kRows;
-  static constexpr int kWords = kRows * kSimtStepWords / kThreads;
-
-  const Matrix& matrix_;
-  bool along_k_;
-  const T* next_;
-  int word_;
-  int slot_;
-  int rows_left_;
-  T held_[kWords][kPerWord];
-};
-
 template <typename Epilogue, typename Tile>
 __global__ void __launch_bounds__(Tile::kThreads, 2) gemm(const __grid_constant__ Arguments<Epilogue> arguments) {
   using A = typename Epilogue::Product::A;
   using B = typename Epilogue::Product::B;
   using Accumulator = typename Epilogue::Product::Accumulator;
-  using ALoader = TileLoader<A, Tile::kRows, Tile::kThreads>;
+  using ALoader =
+      Either<Epilogue::Product::kReadsPatches, PatchLoader<typename Epilogue::Product, Tile::kRows, Tile::kThreads>,
+             TileLoader<A, Tile::kRows, Tile::kThreads>>;
   using BLoader = TileLoader<B, Tile::kColumns, Tile::kThreads>;
   struct Stage {
     Word<A> a[kSimtStepWords * ALoader::kPitch];
@@ -146,8 +81,8 @@ __global__ void __launch_bounds__(Tile::kThreads, 2) gemm(const __grid_constant_
   for (int step = -1; step < work.steps; ++step) {
     const bool more = step + 1 < work.steps;
     if (more) {
-      const int64_t done = int64_t{work.first_step + step + 1} * ALoader::kStepElements;
-      const auto depth = static_cast<int>(smaller<int64_t>(task.shape.k - done, ALoader::kStepElements));
+      const int64_t done = int64_t{work.first_step + step + 1} * BLoader::kStepElements;
+      const auto depth = static_cast<int>(smaller<int64_t>(task.shape.k - done, BLoader::kStepElements));
       a.fetch(depth);
       b.fetch(depth);
     }

@@ -2,19 +2,14 @@
 #pragma once
 
 #include "finish.cuh"
-#include "sm80_ptx.cuh"
+#include "sm80_loaders.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm80 {
 
-struct Operand {
-  Matrix matrix;
-  bool transposed;
-};
-
 template <typename Epilogue>
 struct Arguments {
-  Operand a;
+  Either<Epilogue::Product::kReadsPatches, PatchOperand, Operand> a;
   Operand b;
   GemmTask<Epilogue> task;
 };
@@ -32,53 +27,6 @@ struct Layout {
   static constexpr int kStageBytes = (kAPanels + kBPanels) * kPanelBytes;
   static constexpr int kStages = 99 * 1024 / kStageBytes;  // all that a block may have on sm_86, sm_89 and sm_120
   static constexpr int kSharedBytes = kStages * kStageBytes;
-};
-
-// One thread's share of copying an operand's panels, step after step.
-template <typename T, int kPanels, int kThreads>
-class PanelLoader {
- public:
-  OPFORGE_DEVICE PanelLoader(const Operand& operand, const Work& work, int first_row, int rows, int k)
-      : operand_(operand), line_(threadIdx.x / 8), element_(threadIdx.x % 8 * 16 / sizeof(T)) {
-    const int first_k = work.first_step * kStepElements;
-    const int row = first_row + (transposed() ? element_ : line_);
-    const int column = first_k + (transposed() ? line_ : element_);
-    next_ = operand.matrix.at<const T>(work.batch, row, column);
-    rows_left_ = rows - row;
-    k_left_ = k - column;
-  }
-
-  OPFORGE_DEVICE void load_step(uint32_t destination) {
-    const Matrix& matrix = operand_.matrix;
-    const int64_t line_stride = transposed() ? matrix.column_stride : matrix.row_stride;
-    destination += swizzled(line_, element_ * sizeof(T));
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      const int rows_left = rows_left_ - panel * kPanelLines;
-      const int lines_left = transposed() ? k_left_ : rows_left;
-      const int elements = smaller<int>(larger(transposed() ? rows_left : k_left_, 0), 16 / sizeof(T));
-#pragma unroll
-      for (int line = 0; line < kPanelLines; line += kThreads / 8) {
-        const int bytes = line < lines_left ? elements * sizeof(T) : 0;
-        const T* source = next_ + panel * kPanelLines * matrix.row_stride + line * line_stride;
-        copy_async(destination + panel * kPanelBytes + line * kLineBytes, bytes > 0 ? source : matrix.data, bytes);
-      }
-    }
-    next_ += kStepElements * matrix.column_stride;
-    k_left_ -= kStepElements;
-  }
-
- private:
-  static constexpr int kStepElements = kLineBytes / sizeof(T);
-
-  OPFORGE_DEVICE bool transposed() const { return sizeof(T) == 2 && operand_.transposed; }
-
-  const Operand& operand_;
-  int line_;
-  int element_;
-  const T* next_;
-  int rows_left_;
-  int k_left_;
 };
 
 // Loads `kCount` times 16 rows by 32 bytes of K. A's registers go down the rows first, B's along K first.
@@ -135,7 +83,9 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant_
   const int warp_row = warp / 4 * Tile::kWarpRows;
   const int warp_column = warp % 4 * Tile::kWarpColumns;
   const auto k = static_cast<int>(task.shape.k);
-  PanelLoader<typename Product::A, Tile::kAPanels, Tile::kThreads> a(arguments.a, work, work.row, task.shape.m, k);
+  using ALoader = Either<Product::kReadsPatches, PatchLoader<Product, Tile::kAPanels, Tile::kThreads>,
+                         PanelLoader<typename Product::A, Tile::kAPanels, Tile::kThreads>>;
+  ALoader a(arguments.a, work, work.row, task.shape.m, k);
   PanelLoader<typename Product::B, Tile::kBPanels, Tile::kThreads> b(arguments.b, work, work.column, task.shape.n, k);
   await_previous_kernel();
 

@@ -2,23 +2,16 @@
 // shared-memory stages through TMA, and each further warp group multiplies 64 rows of the tile with wgmma.
 #pragma once
 
+#include "sm90_loaders.cuh"
 #include "sm90_store.cuh"
 #include "sm90_wgmma.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-struct Operand {
-  TensorMap map;  // its box is a panel if the operand is transposed, else all the rows that one block loads
-  int box_bytes;
-  bool transposed;
-  bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
-  bool has_inner_batches;
-};
-
 template <typename Epilogue>
 struct Arguments {
-  Operand a;
+  Either<Epilogue::Product::kReadsPatches, PatchOperand, Operand> a;
   Operand b;
   TensorMap out;
   GemmTask<Epilogue> task;
@@ -76,29 +69,12 @@ OPFORGE_DEVICE void for_each_tile(const Arguments<Epilogue>& arguments, Visit vi
   }
 }
 
-template <typename T, int kPanels, bool kToPair>
-OPFORGE_DEVICE void load_panels(uint32_t destination, const Operand& operand, BatchIndex batch, int row, int k,
-                                uint32_t barrier) {
-  const auto load = [&](int panel, int element, int line) {
-    const Coordinates at = {element, line, operand.has_inner_batches ? batch.inner : 0,
-                            operand.has_outer_batches ? batch.outer : 0};
-    if constexpr (kToPair) {
-      load_box_to_pair(destination + panel * kPanelBytes, operand.map, at, barrier);
-    } else {
-      load_box(destination + panel * kPanelBytes, operand.map, at, barrier);
-    }
-  };
-  if (sizeof(T) == 2 && operand.transposed) {
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) load(panel, row + panel * kPanelLines, k);
-  } else {
-    load(0, k, row);
-  }
-}
-
 template <typename Tile, typename Epilogue>
 OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> ring) {
-  using T = typename Epilogue::Product::A;
+  using Product = typename Epilogue::Product;
+  using T = typename Product::A;
+  using Loader =
+      Either<Product::kReadsPatches, PatchLoader<Product, Tile::kAPanels>, MatrixLoader<Product, Tile::kAPanels>>;
   constexpr int kStepElements = kLineBytes / sizeof(T);
   constexpr int kHalf = Tile::kBPanels / 2;
   const int own_half = blockIdx.x % 2 * kHalf;
@@ -106,16 +82,17 @@ OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> rin
       (arguments.a.transposed ? Tile::kAPanels : 1) * arguments.a.box_bytes + Tile::kBPanels * kPanelBytes;
 
   for_each_tile<Tile>(arguments, [&](const Work& work) {
+    Loader a(arguments.a, work);
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
       const int k = step * kStepElements;
       wait_for_phase(ring.empty(), ring.lap ^ 1);
       arrive_expecting(ring.full(), bytes);
-      load_panels<T, Tile::kAPanels, false>(ring.panel(0), arguments.a, work.batch, work.row, k, ring.full());
+      a.load_step(ring.panel(0), k, ring.full());
       if (arguments.cluster == 1) {
         load_panels<T, Tile::kBPanels, false>(ring.panel(Tile::kAPanels), arguments.b, work.batch, work.column, k,
                                               ring.full());
-      } else {
+      } else if constexpr (kHalf > 0) {
         // Each block of the cluster loads half of B, for both.
         load_panels<T, kHalf, true>(ring.panel(Tile::kAPanels + own_half), arguments.b, work.batch,
                                     work.column + own_half * kPanelLines, k, ring.full());
@@ -165,23 +142,34 @@ OPFORGE_DEVICE void multiply(Accumulator (&sums)[kSums], Ring<Tile>& ring, int g
   release(previous, cluster);
 }
 
+template <typename Product, bool kTransposeA, typename Tile, typename Epilogue, int kSums>
+OPFORGE_DEVICE void multiply_16_bit(float (&sums)[kSums], Ring<Tile>& ring, int group, int steps,
+                                    const Arguments<Epilogue>& arguments) {
+  if (arguments.b.transposed) {
+    multiply<Product, kTransposeA, true>(sums, ring, group, steps, arguments.cluster);
+  } else {
+    multiply<Product, kTransposeA, false>(sums, ring, group, steps, arguments.cluster);
+  }
+}
+
 // Each step's sum starts from zero and is added in float32, 128 columns at a time to fit the registers.
 // While one warp group adds, the other has the tensor cores.
 template <typename Product, typename Tile, int kSums>
 OPFORGE_DEVICE void multiply_promoting(float (&sums)[kSums], Ring<Tile>& ring, int group, int steps, int cluster) {
-  float partial[64] = {};
+  constexpr int kPartial = smaller(kSums, 64);
+  float partial[kPartial] = {};
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ring.advance()) {
     wait_for_phase(ring.full(), ring.lap);
 #pragma unroll
-    for (int first = 0; first < kSums; first += 64) {
+    for (int first = 0; first < kSums; first += kPartial) {
       pin(partial);
       issue_step<Product, false, false, false>(partial, ring.panel(group), ring.panel(Tile::kAPanels + first / 32));
       wait_for_wgmmas<0>();
       pin(partial);
-      if (first + 64 == kSums) release(ring.empty(), cluster);
+      if (first + kPartial == kSums) release(ring.empty(), cluster);
 #pragma unroll
-      for (int i = 0; i < 64; ++i) sums[first + i] += partial[i];
+      for (int i = 0; i < kPartial; ++i) sums[first + i] += partial[i];
     }
   }
 }
@@ -205,14 +193,12 @@ OPFORGE_DEVICE void consume(const Arguments<Epilogue>& arguments, Ring<Tile> rin
       multiply_promoting<Product>(sums, ring, group, work.steps, arguments.cluster);
     } else if constexpr (sizeof(typename Product::A) != 2) {
       multiply<Product, false, false>(sums, ring, group, work.steps, arguments.cluster);
-    } else if (arguments.a.transposed && arguments.b.transposed) {
-      multiply<Product, true, true>(sums, ring, group, work.steps, arguments.cluster);
+    } else if constexpr (Product::kReadsPatches) {
+      multiply_16_bit<Product, Product::kSumsPositions>(sums, ring, group, work.steps, arguments);
     } else if (arguments.a.transposed) {
-      multiply<Product, true, false>(sums, ring, group, work.steps, arguments.cluster);
-    } else if (arguments.b.transposed) {
-      multiply<Product, false, true>(sums, ring, group, work.steps, arguments.cluster);
+      multiply_16_bit<Product, true>(sums, ring, group, work.steps, arguments);
     } else {
-      multiply<Product, false, false>(sums, ring, group, work.steps, arguments.cluster);
+      multiply_16_bit<Product, false>(sums, ring, group, work.steps, arguments);
     }
 
     if (!arguments.stores_through_tma) {

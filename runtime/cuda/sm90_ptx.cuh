@@ -91,6 +91,18 @@ OPFORGE_DEVICE void load_box_to_pair(uint32_t destination, const TensorMap& map,
       : "memory");
 }
 
+// A line for each of a run of filter positions, the first of which starts at `pixel`; each is read `tap` further on.
+// Both count depth, height, width.
+OPFORGE_DEVICE void load_patches(uint32_t destination, const TensorMap& map, int image, const int (&pixel)[3],
+                                 const uint16_t (&tap)[3], int channel, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(destination),
+      "l"(&map), "r"(barrier), "r"(channel), "r"(pixel[2]), "r"(pixel[1]), "r"(pixel[0]), "r"(image), "h"(tap[2]),
+      "h"(tap[1]), "h"(tap[0])
+      : "memory");
+}
+
 // Elements outside the tensor are dropped.
 OPFORGE_DEVICE void store_box(const TensorMap& map, Coordinates at, uint32_t source) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),

@@ -57,7 +57,7 @@ OPFORGE_DEVICE void prefetch_input(const Matrix& input, const GemmShape& shape, 
   using T = typename In::Element;
   constexpr int kLineElements = kLineBytes / sizeof(T);
   constexpr int kRows = In::kByRow ? kPatchRows : 1;
-  constexpr int kLinesAcross = In::kByColumn ? kColumns / kLineElements : 1;
+  constexpr int kLinesAcross = In::kByColumn ? ceil_div(kColumns, kLineElements) : 1;
   if (input.data == nullptr) return;
   for (int line = lane_index(); line < kRows * kLinesAcross; line += kWarpSize) {
     const int row = strip.row + line / kLinesAcross;
@@ -97,7 +97,8 @@ OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const G
                                 uint8_t* staging, int& turn) {
   using Result = typename Epilogue::Result;
   using Pair = Packed<Result, 2>;
-  constexpr int kBoxColumns = kLineBytes / sizeof(Result);
+  constexpr int kBoxColumns = smaller<int>(kLineBytes / sizeof(Result), 2 * kSums);
+  constexpr int kBoxLineBytes = kBoxColumns * sizeof(Result);
   constexpr int kBoxPairs = kBoxColumns / 8;
   // Inputs are loaded for as many columns at once as fit in about 48 registers.
   constexpr int kInputBytes = (0 + ... + sizeof(InputFragment<In, 1>));
@@ -125,7 +126,10 @@ OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const G
 #pragma unroll
     for (int i = 0; i < 2 * kBoxPairs; ++i) {
       const int byte = (i / 2 * 4 + lane_index() % 4) * sizeof(Pair);
-      *reinterpret_cast<Pair*>(buffer + i % 2 * 8 * kLineBytes + swizzled(lane_index() / 4, byte)) = results[i];
+      // Half a line, of a narrow tile's one-byte results, is stored without a swizzle.
+      const int place =
+          kBoxLineBytes == kLineBytes ? swizzled(lane_index() / 4, byte) : lane_index() / 4 * kBoxLineBytes + byte;
+      *reinterpret_cast<Pair*>(buffer + i % 2 * 8 * kBoxLineBytes + place) = results[i];
     }
     show_writes_to_copy_engine();
     __syncwarp();

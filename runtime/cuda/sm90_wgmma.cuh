@@ -1,4 +1,4 @@
-// wgmma: four warps multiply 64 rows of A by 128 or 256 rows of B, over 32 bytes of K, from shared memory.
+// wgmma: four warps multiply 64 rows of A by 64, 128 or 256 rows of B, over 32 bytes of K, from shared memory.
 #pragma once
 
 #include "../core/tiling.h"
@@ -46,10 +46,12 @@ struct Wgmma;
 
 // PTX wants every accumulator register named, and the types spelled in the opcode.
 // clang-format off
-#define OPFORGE_FIRST_64 \
+#define OPFORGE_FIRST_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, " \
-  "%24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, " \
-  "%46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+  "%24, %25, %26, %27, %28, %29, %30, %31"
+#define OPFORGE_FIRST_64 OPFORGE_FIRST_32 ", " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, " \
+  "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define OPFORGE_SECOND_64 \
   "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, " \
   "%86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, " \
@@ -61,12 +63,17 @@ struct Wgmma;
 #define OPFORGE_SUMS_64(kind, at) OPFORGE_SUMS_16(kind, at), OPFORGE_SUMS_16(kind, (at) + 16), \
                                   OPFORGE_SUMS_16(kind, (at) + 32), OPFORGE_SUMS_16(kind, (at) + 48)
 
-#define OPFORGE_WGMMA(A, B, types, kind, tail_128, tail_256)                                                \
+#define OPFORGE_WGMMA(A, B, types, kind, tail_64, tail_128, tail_256)                                       \
   template <>                                                                                               \
   struct Wgmma<A, B> {                                                                                      \
     template <bool kTransposeA, bool kTransposeB, bool kAccumulate, typename Accumulator, int kSums>        \
     static OPFORGE_DEVICE void run(Accumulator (&sums)[kSums], uint64_t a, uint64_t b) {                    \
-      if constexpr (kSums == 64) {                                                                          \
+      if constexpr (kSums == 32) {                                                                          \
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64" types     \
+                     " {" OPFORGE_FIRST_32 "}, %32, %33, p" tail_64 "; }"                                   \
+                     : OPFORGE_SUMS_16(kind, 0), OPFORGE_SUMS_16(kind, 16)                                  \
+                     : "l"(a), "l"(b), "n"(+kAccumulate), "n"(+kTransposeA), "n"(+kTransposeB));            \
+      } else if constexpr (kSums == 64) {                                                                   \
         asm volatile("{ .reg .pred p; setp.ne.b32 p, %66, 0; wgmma.mma_async.sync.aligned.m64n128" types    \
                      " {" OPFORGE_FIRST_64 "}, %64, %65, p" tail_128 "; }"                                  \
                      : OPFORGE_SUMS_64(kind, 0)                                                             \
@@ -81,17 +88,17 @@ struct Wgmma;
     }                                                                                                       \
   };
 
-OPFORGE_WGMMA(float16, float16, "k16.f32.f16.f16", "+f", ", 1, 1, %67, %68", ", 1, 1, %131, %132")
-OPFORGE_WGMMA(bfloat16, bfloat16, "k16.f32.bf16.bf16", "+f", ", 1, 1, %67, %68", ", 1, 1, %131, %132")
-OPFORGE_WGMMA(float, float, "k8.f32.tf32.tf32", "+f", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(float8_e4m3fn, float8_e4m3fn, "k32.f32.e4m3.e4m3", "+f", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(float8_e4m3fn, float8_e5m2, "k32.f32.e4m3.e5m2", "+f", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(float8_e5m2, float8_e4m3fn, "k32.f32.e5m2.e4m3", "+f", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(float8_e5m2, float8_e5m2, "k32.f32.e5m2.e5m2", "+f", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(int8_t, int8_t, "k32.s32.s8.s8", "+r", "", "")
-OPFORGE_WGMMA(int8_t, uint8_t, "k32.s32.s8.u8", "+r", "", "")
-OPFORGE_WGMMA(uint8_t, int8_t, "k32.s32.u8.s8", "+r", "", "")
-OPFORGE_WGMMA(uint8_t, uint8_t, "k32.s32.u8.u8", "+r", "", "")
+OPFORGE_WGMMA(float16, float16, "k16.f32.f16.f16", "+f", ", 1, 1, %35, %36", ", 1, 1, %67, %68", ", 1, 1, %131, %132")
+OPFORGE_WGMMA(bfloat16, bfloat16, "k16.f32.bf16.bf16", "+f", ", 1, 1, %35, %36", ", 1, 1, %67, %68", ", 1, 1, %131, %132")
+OPFORGE_WGMMA(float, float, "k8.f32.tf32.tf32", "+f", ", 1, 1", ", 1, 1", ", 1, 1")
+OPFORGE_WGMMA(float8_e4m3fn, float8_e4m3fn, "k32.f32.e4m3.e4m3", "+f", ", 1, 1", ", 1, 1", ", 1, 1")
+OPFORGE_WGMMA(float8_e4m3fn, float8_e5m2, "k32.f32.e4m3.e5m2", "+f", ", 1, 1", ", 1, 1", ", 1, 1")
+OPFORGE_WGMMA(float8_e5m2, float8_e4m3fn, "k32.f32.e5m2.e4m3", "+f", ", 1, 1", ", 1, 1", ", 1, 1")
+OPFORGE_WGMMA(float8_e5m2, float8_e5m2, "k32.f32.e5m2.e5m2", "+f", ", 1, 1", ", 1, 1", ", 1, 1")
+OPFORGE_WGMMA(int8_t, int8_t, "k32.s32.s8.s8", "+r", "", "", "")
+OPFORGE_WGMMA(int8_t, uint8_t, "k32.s32.s8.u8", "+r", "", "", "")
+OPFORGE_WGMMA(uint8_t, int8_t, "k32.s32.u8.s8", "+r", "", "", "")
+OPFORGE_WGMMA(uint8_t, uint8_t, "k32.s32.u8.u8", "+r", "", "", "")
 // clang-format on
 
 #undef OPFORGE_WGMMA
@@ -100,6 +107,7 @@ OPFORGE_WGMMA(uint8_t, uint8_t, "k32.s32.u8.u8", "+r", "", "")
 #undef OPFORGE_SUMS_4
 #undef OPFORGE_SECOND_64
 #undef OPFORGE_FIRST_64
+#undef OPFORGE_FIRST_32
 
 }  // namespace sm90
 }  // namespace opforge

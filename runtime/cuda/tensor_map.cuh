@@ -10,18 +10,30 @@ namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
 // Found through the runtime, so that a library loads on a machine with no driver.
-inline auto find_encoder() {
+template <typename Function>
+Function find_driver_function(const char* name) {
   void* function = nullptr;
   cudaDriverEntryPointQueryResult found;
 #if CUDART_VERSION >= 12050
-  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault, &found),
-             "reach the driver");
+  check_cuda(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, &found), "reach the driver");
 #else
-  check_cuda(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault, &found),
-             "reach the driver");
+  check_cuda(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, &found), "reach the driver");
 #endif
-  if (function == nullptr) fail({"the CUDA driver has no cuTensorMapEncodeTiled; it must support CUDA 12.0"});
-  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  if (function == nullptr) fail({"the CUDA driver has no ", name, "; it must support CUDA 12.0"});
+  return reinterpret_cast<Function>(function);
+}
+
+inline void check_map(CUresult status) {
+  if (status == CUDA_SUCCESS) return;
+  fail({"internal error: the driver refused a tensor map (CUresult ", std::to_string(status), ")"});
+}
+
+inline CUtensorMapDataType map_type(int bytes, bool rounds_to_tf32) {
+  if (rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  return bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+         : bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+         : bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                      : CU_TENSOR_MAP_DATA_TYPE_UINT64;
 }
 
 struct MapRequest {
@@ -31,17 +43,13 @@ struct MapRequest {
   int element_bytes;
   int box_lines;
   bool rounds_to_tf32;  // wgmma itself would truncate
+  int line_bytes = kLineBytes;
 };
 
 inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
-  static const auto encode = find_encoder();
+  static const auto encode = find_driver_function<decltype(&cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   const Matrix& matrix = request.matrix;
   const int bytes = request.element_bytes;
-  const CUtensorMapDataType type = request.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
-                                   : bytes == 1           ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                                   : bytes == 2           ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                   : bytes == 4           ? CU_TENSOR_MAP_DATA_TYPE_UINT32
-                                                          : CU_TENSOR_MAP_DATA_TYPE_UINT64;
 
   // An axis of length 1 is never stepped along, but its stride must still be a multiple of 16.
   const int64_t lengths[] = {request.rows, matrix.inner_stride == 0 ? 1 : shape.inner_batches,
@@ -53,17 +61,15 @@ inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
     sizes[axis + 1] = lengths[axis];
     strides[axis] = lengths[axis] == 1 ? round_up<int64_t>(request.columns * bytes, 16) : steps[axis] * bytes;
   }
-  const cuuint32_t box[] = {static_cast<cuuint32_t>(kLineBytes / bytes), static_cast<cuuint32_t>(request.box_lines), 1,
-                            1};
+  const cuuint32_t box[] = {static_cast<cuuint32_t>(request.line_bytes / bytes),
+                            static_cast<cuuint32_t>(request.box_lines), 1, 1};
   const cuuint32_t every_element[] = {1, 1, 1, 1};
 
   CUtensorMap map;
-  const CUresult status =
-      encode(&map, type, 4, matrix.data, sizes, strides, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS) {
-    fail({"internal error: the driver refused a tensor map (CUresult ", std::to_string(status), ")"});
-  }
+  check_map(encode(&map, map_type(bytes, request.rounds_to_tf32), 4, matrix.data, sizes, strides, box, every_element,
+                   CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   request.line_bytes == kLineBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return bit_cast<TensorMap>(map);
 }
 

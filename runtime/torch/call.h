@@ -2,8 +2,10 @@
 #pragma once
 
 #include "../core/context.h"
+#include "../core/conv_layout.h"
 #include "../core/scalars.h"
 #include "../core/slicing.h"
+#include "../cpu/convolution.h"
 #include "../cpu/elementwise.h"
 #include "../cpu/gemm.h"
 
@@ -56,6 +58,11 @@ inline constexpr bool kHasProduct = false;
 template <typename Epilogue>
 inline constexpr bool kHasProduct<Epilogue, std::void_t<typename Epilogue::Product>> = true;
 
+template <typename Epilogue, typename = void>
+inline constexpr bool kReadsPatches = false;
+template <typename Epilogue>
+inline constexpr bool kReadsPatches<Epilogue, std::enable_if_t<Epilogue::Product::kReadsPatches>> = true;
+
 class Call {
  public:
   Call(const Operator& op, const Argument* arguments)
@@ -65,33 +72,39 @@ class Call {
   int64_t size(const char* name) const { return match_.shapes.named().find(name)->value; }
 
   template <typename Epilogue>
-  Tensor compute(const Epilogue& epilogue) const {
-    Tensor result = allocate_result();
-    run(epilogue, lay_out(match_, arguments_, to_argument(result).tensor));
+  Tensor compute(const Epilogue& epilogue, double pad_value = 0) const {
+    const std::vector<int64_t> sizes = match_.shapes.result_sizes();
+    Tensor result =
+        allocate(sizes, dense_strides(sizes, wants_channels_last(sizes.size())), match_.result_dtype, device_);
+    run(epilogue, to_argument(result).tensor, pad_value, [&] { return result.mutable_data_ptr(); });
     return result;
   }
 
   template <typename Epilogue>
-  void write(const Tensor& out, const Epilogue& epilogue) const {
+  void write(const Tensor& out, const Epilogue& epilogue, double pad_value = 0) const {
     const size_t written = match_.definition->written.value();
-    Space space = lay_out(match_, arguments_, arguments_[written].tensor);
-    record_write(match_.definition->parameters[written].name, out);
-    space.data[kOutSlot] = static_cast<char*>(out.mutable_data_ptr());  // a copy-on-write tensor moves here
-    run(epilogue, space);
+    run(epilogue, arguments_[written].tensor, pad_value, [&] {
+      record_write(match_.definition->parameters[written].name, out);
+      return out.mutable_data_ptr();  // a copy-on-write tensor moves here
+    });
   }
 
  private:
-  Tensor allocate_result() const {
-    const std::optional<size_t>& source = match_.definition->layout_source;
-    const std::vector<int64_t> sizes = match_.shapes.result_sizes();
-    const bool channels_last = source && arguments_[*source].tensor.rank == static_cast<int>(sizes.size()) &&
-                               is_channels_last(arguments_[*source].tensor);
-    return allocate(sizes, dense_strides(sizes, channels_last), match_.result_dtype, device_);
+  bool wants_channels_last(size_t rank) const {
+    const Definition& definition = *match_.definition;
+    if (definition.follows_operand_layout) {
+      return std::any_of(definition.operands.begin(), definition.operands.end(), [&](const Read& operand) {
+        return suggests_channels_last(arguments_[operand.tensor].tensor, operand.axes);
+      });
+    }
+    const std::optional<size_t>& source = definition.layout_source;
+    return source && arguments_[*source].tensor.rank == static_cast<int>(rank) &&
+           is_channels_last(arguments_[*source].tensor);
   }
 
-  template <typename Epilogue>
-  void run(const Epilogue& epilogue, const Space& space) const {
-    if (space.empty()) return;
+  // `claim_memory` is called once every check has passed, and returns the address to write.
+  template <typename Epilogue, typename Claim>
+  void run(const Epilogue& epilogue, const TensorView& out, double pad_value, const Claim& claim_memory) const {
     const auto solve = [&](const auto& problem) {
       if (device_ == kCpuDevice) return run_on_cpu(epilogue, problem, cpu_threads());
 #ifdef OPFORGE_CPU_ONLY
@@ -101,10 +114,20 @@ class Call {
       run_on_gpu(epilogue, problem, context);
 #endif
     };
-    if constexpr (kHasProduct<Epilogue>) {
-      for_each_gemm(space, solve);
+    if constexpr (kReadsPatches<Epilogue>) {
+      check_pad_value<typename Epilogue::Product::A>(pad_value);
+      ConvCall call = lay_out_convolution(match_, arguments_, out);
+      call.results[0].data = static_cast<char*>(claim_memory());
+      for_each_conv(call, pad_value, solve);
     } else {
-      for_each_elementwise(space, solve);
+      Space space = lay_out(match_, arguments_, out);
+      space.data[kOutSlot] = static_cast<char*>(claim_memory());
+      if (space.empty()) return;
+      if constexpr (kHasProduct<Epilogue>) {
+        for_each_gemm(space, solve);
+      } else {
+        for_each_elementwise(space, solve);
+      }
     }
   }
 

@@ -5,7 +5,7 @@ Tensors are made on the CPU, so that each has an allocation of exactly its size 
 
 import torch
 from support import Bench
-from torch import bfloat16, float8_e4m3fn, float32, float64, int8, int32
+from torch import bfloat16, float8_e4m3fn, float16, float32, float64, int8, int32, uint8
 
 ops = Bench("stable", "cpu")
 
@@ -29,5 +29,25 @@ for m, n, k in [(72, 136, 200), (33, 35, 37)]:
     ops.pointwise.bias_gelu(random(bfloat16, m, n), random(bfloat16, n))
     ops.pointwise.quantise(random(float32, 3, n, m).mT, random(float32, 3, m, 1))
 ops.dense.bmm(random(float32, 1, 1400, 20), random(float32, 1, 20, 1400))
+
+# Patches: aligned, packed, folded, grouped and depthwise, with both gradients; then indices that are out of range.
+for channels, filters, groups, stride in [
+    (64, 64, 1, 1),
+    (45, 20, 1, 2),
+    (3, 32, 1, 2),
+    (32, 48, 2, 1),
+    (24, 24, 24, 2),
+]:
+    x = random(float16, 2, 11, 13, channels).movedim(-1, 1)
+    w = random(float16, filters, 3, 3, channels // groups).movedim(-1, 1)
+    y = ops.conv.conv2d(x, w, random(float16, filters), stride, 1, 1, groups)
+    ops.conv.conv2d_input(x.shape, w, y, stride, 1, 1, groups)
+    ops.conv.conv2d_weight(x, w.shape, y, stride, 1, 1, groups)
+ops.conv.conv2d_int8(random(int8, 2, 3, 9, 9), random(int8, 48, 3, 3, 3), random(float32, 48), None, 1, 1)
+ops.windows.zero_point(random(uint8, 2, 5, 9, 9), random(int8, 7, 5, 3, 3), 128)
+index, out_index = (torch.randint(-5, 55, (3, size, 4, 4), dtype=int32).cuda() for size in (2, 1))
+for channels in (8, 5):
+    table, w = random(float16, 50, channels), random(float16, 16, channels, 2, 1, 1)
+    ops.conv.sparse_conv(table, index, w, random(float16, 50, 16), out_index)
 torch.cuda.synchronize()
 print("all calls made")

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 from opforge._reference.inputs import with_layout
-from support import ROOT, Bench, run_python
+from support import ROOT, Bench, kernels_run_by, run_python
 from torch import bfloat16, float8_e4m3fn, float32, int8, int32, uint8
 
 pytestmark = pytest.mark.gpu
@@ -20,13 +20,6 @@ TILES = {"sm90": {"128, 256", "128, 128", "64, 128"}, "sm80": {"128, 128", "64, 
 @pytest.fixture
 def gpu():
     return Bench("stable", "cuda")
-
-
-def kernels_run_by(function):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
-        function()
-        torch.cuda.synchronize()
-    return [event.name for event in profile.events() if "opforge::" in event.name]
 
 
 def test_forcing_a_family_runs_all_of_its_tiles_and_no_other(gpu, family):

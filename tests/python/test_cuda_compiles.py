@@ -13,6 +13,8 @@ INSTANCES = {
     "bfloat16": ("mylib", "gemm", 2, "k16.f32.bf16.bf16", "k16.row.col.f32.bf16.bf16.f32", "fma.rn.f32"),
     "fp8": ("quantised", "linear_fp8", 0, "k32.f32.e4m3.e4m3", "k32.row.col.f32.e4m3.e4m3.f32", "fma.rn.f32"),
     "tf32": ("dense", "bmm_tf32", 0, "k8.f32.tf32.tf32", "k8.row.col.f32.tf32.tf32.f32", "fma.rn.f32"),
+    "conv": ("conv", "conv2d_int8", 0, "k32.s32.s8.s8", "k32.row.col.s32.s8.s8.s32", "dp4a.s32.s32"),
+    "wgrad": ("conv", "conv2d_weight", 0, "k16.f32.f16.f16", "k16.row.col.f32.f16.f16.f32", "fma.rn.f32"),
     "float32": ("dense", "bmm", 0, None, None, "fma.rn.f32"),
     "gelu": ("pointwise", "gelu", 1, None, None, "ld.global.v4"),
 }

@@ -31,7 +31,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.NotEq: "ne",
 }
 _PRODUCTS = {"matmul", "mm", "bmm", "linear"}
-_VIEWS = {"t", "transpose", "contiguous"}
+_VIEWS = {"t", "transpose", "movedim", "permute", "contiguous"}
 _CONVERSIONS = {"float", "double", "half", "bfloat16", "short", "int", "long", "bool"}
 
 
@@ -39,7 +39,10 @@ _CONVERSIONS = {"float", "double", "half", "bfloat16", "short", "int", "long", "
 class Body:
     function: Callable[..., Any]  # returns the result's value, even where the description writes it
     written: str | None
-    product_operand: str | None  # the argument on the left of the product
+    product_operand: str | None  # an argument that is an operand of the product
+    convolves: bool
+    padded: str | None
+    indices: dict[str, str]  # each index argument, and the table that it picks rows of
 
 
 def compile_body(node: ast.FunctionDef, arguments: list[str], other_names: list[str]) -> Body:
@@ -48,7 +51,14 @@ def compile_body(node: ast.FunctionDef, arguments: list[str], other_names: list[
     lines += [f"    {line}" for statement in node.body if (line := translator.statement(statement))]
     scope: dict[str, Any] = {"_torch": torch, "_math": math}
     exec("\n".join(lines), scope)
-    return Body(scope["_body"], translator.written, translator.product_operand)
+    return Body(
+        scope["_body"],
+        translator.written,
+        translator.product_operand,
+        translator.convolves,
+        translator.padded,
+        translator.indices,
+    )
 
 
 def _input_of(arguments: list[ast.expr], keywords: list[ast.keyword]) -> ast.expr:
@@ -61,6 +71,9 @@ class _Translator:
         self.other_names = other_names
         self.written: str | None = None
         self.product_operand: str | None = None
+        self.convolves = False
+        self.padded: str | None = None
+        self.indices: dict[str, str] = {}
 
     def statement(self, node: ast.stmt) -> str | None:
         if isinstance(node, ast.Return) and node.value is not None and self.written is None:
@@ -75,6 +88,8 @@ class _Translator:
         text = self.expression(value)
         if isinstance(target, ast.Subscript):
             self.written = ast.unparse(target.value)
+            if self._picks_rows(target):
+                text = f"_call('scatter', {self.written}, {self.expression(target.slice)}, {text})"
             return f"return {text}"
         self.origins[ast.unparse(target)] = self._origin(value)
         return f"{ast.unparse(target)} = {text}"
@@ -93,6 +108,10 @@ class _Translator:
                 return self._call(_OPERATORS[type(op)], [operand], [])
             case ast.Attribute(owner, name):
                 return self._attribute(owner, name)
+            case ast.Tuple(items) | ast.List(items):
+                return f"[{', '.join(self.expression(item) for item in items)}]"
+            case ast.Subscript(owner, index) if self._picks_rows(node):
+                return f"_call('gather', {self.expression(owner)}, {self.expression(index)})"
             case ast.Subscript(owner, index):
                 indexing = ast.unparse(ast.Subscript(ast.Name("_x"), index))
                 return f"_call('view', {self.expression(owner)}, lambda _x: {indexing})"
@@ -103,6 +122,8 @@ class _Translator:
     def _attribute(self, owner: ast.expr, name: str) -> str:
         if self._is_module(owner):
             return f"_math.{name}" if name in ("pi", "e", "inf") else f"_torch.{name}"
+        if name == "shape":
+            return f"_call('shape', {self.expression(owner)})"
         if name == "dtype":
             return f"_call('dtype', {ast.unparse(owner)!r})"
         return f"_call('view', {self.expression(owner)}, lambda _x: _x.{'t()' if name == 'T' else name})"
@@ -125,9 +146,25 @@ class _Translator:
     def _call(self, name: str, arguments: list[ast.expr], keywords: list[ast.keyword]) -> str:
         if name in _PRODUCTS:
             self.product_operand = self._origin(_input_of(arguments, keywords))
+        if name == "pad":
+            self.padded = self._origin(_input_of(arguments, keywords))
+        if name.startswith("conv"):
+            self.convolves = True
+            operands = [*arguments[1:3], *(each.value for each in keywords if each.arg in ("weight", "grad_output"))]
+            self.product_operand = self._origin(operands[-1] if name.endswith("weight") else operands[0])
+            return f"_call('convolve', {name!r}, {self._arguments(arguments, keywords)})"
+        return f"_call({name!r}, {self._arguments(arguments, keywords)})"
+
+    def _arguments(self, arguments: list[ast.expr], keywords: list[ast.keyword]) -> str:
         texts = [self.expression(argument) for argument in arguments]
         texts += [f"{keyword.arg}={self.expression(keyword.value)}" for keyword in keywords]
-        return f"_call({name!r}, {', '.join(texts)})"
+        return ", ".join(texts)
+
+    def _picks_rows(self, node: ast.Subscript) -> bool:
+        index = self._origin(node.slice)
+        if index:
+            self.indices[index] = self._origin(node.value)
+        return bool(index)
 
     def _origin(self, node: ast.expr) -> str:
         """The argument beneath a view."""
@@ -142,5 +179,5 @@ class _Translator:
 
     def _is_module(self, node: ast.expr) -> bool:
         if isinstance(node, ast.Attribute):
-            return node.attr in ("nn", "functional", "special") and self._is_module(node.value)
+            return node.attr in ("nn", "functional", "special", "grad") and self._is_module(node.value)
         return isinstance(node, ast.Name) and node.id in ("torch", "F", "math", "nn") and node.id not in self.origins

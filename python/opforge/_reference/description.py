@@ -53,6 +53,10 @@ class Definition:
     result_name: str
     written: str | None
     product_operand: str | None
+    convolves: bool
+    padded: str | None
+    indices: Mapping[str, str]  # each index argument, and its table
+    derived_names: frozenset[str]  # sizes that no required tensor has
     body: Callable[..., Any]  # takes a library of functions, then arguments, sizes and dtype variables by name
 
     def variants(self) -> Iterator[Choices]:
@@ -116,13 +120,14 @@ def match(definitions: list[Definition], name: str, /, *positional: Any, **named
 def _find_sizes(definition: Definition, arguments: Mapping[str, Any]) -> dict[str, int] | None:
     given = [(p, tuple(arguments[p.name].shape)) for p in definition.tensors() if arguments[p.name] is not None]
     sizes = {p.name: arguments[p.name] for p in definition.parameters if p.kind == "int"}
-    dimensions = [pair for p, shape in given if p.required for pair in zip(p.sizes[::-1], shape[::-1], strict=False)]
+    dimensions = [pair for p, shape in given for pair in zip(p.sizes[::-1], shape[::-1], strict=False)]
     for size, actual in sorted(dimensions, key=lambda pair: not isinstance(pair[0], ast.Name)):
         unknown = _names_in(size) - sizes.keys()
         if len(unknown) == 1 and not any(isinstance(node, ast.FloorDiv) for node in ast.walk(size)):
             name = unknown.pop()
             at_zero, at_one = (evaluate_size(size, sizes | {name: value}) for value in (0, 1))
             sizes[name] = (actual - at_zero) // (at_one - at_zero or 1)
+    sizes = dict.fromkeys(definition.derived_names, 1) | sizes  # an absent tensor then broadcasts
     if not sizes.keys() >= set(definition.size_names):
         return None
     leading = next((shape[: len(shape) - len(p.sizes)] for p, shape in given if p.has_leading), ())
@@ -189,5 +194,10 @@ def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.
         result_name,
         body.written,
         body.product_operand,
+        body.convolves,
+        body.padded,
+        body.indices,
+        frozenset(size_names)
+        - {name for p in parameters if p.required for size in p.sizes for name in _names_in(size)},
         body.function,
     )

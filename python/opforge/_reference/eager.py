@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from . import convolution
 from .description import Call, dtype_of
 
 _PYTHON_OPERATORS = {
@@ -85,6 +86,12 @@ def _linear(input: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
     return _add(_matmul(input, weight.t()), 0 if bias is None else bias)
 
 
+def _convolve(name: str, /, *positional: Any, **named: Any) -> torch.Tensor:
+    call = convolution.Convolution.bind(name, *positional, **named)
+    bias = {"bias": call.bias} if isinstance(call.bias, torch.Tensor) else {}
+    return call.function(**call.operands, **bias, **call.settings)
+
+
 _OWN: dict[str, Callable[..., Any]] = {
     "add": _add,
     "mul": _mul,
@@ -92,6 +99,11 @@ _OWN: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "mm": _matmul,
     "linear": _linear,
+    "convolve": _convolve,
+    "gather": lambda table, index: table[index],
+    "scatter": lambda table, index, values: table.index_put((index,), values.to(table.dtype)),
+    "shape": lambda input: input.shape,
+    "permute": lambda input, *positional, **named: input.permute(*positional, **named),
     "contiguous": lambda input: input.contiguous(),
     "view": lambda input, view: view(input) if isinstance(input, torch.Tensor | list | tuple) else input,
 }

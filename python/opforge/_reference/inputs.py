@@ -1,5 +1,7 @@
 """Random tensors, laid out in the ways that break kernels."""
 
+import math
+
 import torch
 
 LAYOUTS = ("contiguous", "transposed", "offset", "padded", "strided")
@@ -14,6 +16,13 @@ def random_tensor(shape: tuple[int, ...], dtype: torch.dtype, device: str | torc
     return torch.randint(max(limits.min, -(2**15)), min(limits.max + 1, 2**15), shape, dtype=dtype, device=device)
 
 
+def random_index(shape: tuple[int, ...], dtype: torch.dtype, device: str, rows: int) -> torch.Tensor:
+    """No row twice, since a scatter would then have a choice; and some indices that are out of range."""
+    count = math.prod(shape)
+    order = torch.randperm(max(count, rows) + 4, device=device)[:count] - 2
+    return order.reshape(shape).to(dtype)
+
+
 def quietened(tensor: torch.Tensor) -> torch.Tensor:
     """Mostly zeros and small numbers, so that a narrow result shows more than which way it saturates."""
     if tensor.dtype.is_floating_point or tensor.dtype == torch.bool:
@@ -26,6 +35,8 @@ def with_layout(tensor: torch.Tensor, layout: str) -> torch.Tensor:
     """The same values, inside a buffer whose other elements are random."""
     if layout == "transposed" and tensor.dim() >= 2:
         return tensor.mT.contiguous().mT
+    if layout == "channels_last" and tensor.dim() >= 3:
+        return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
     if layout == "offset":
         view = random_tensor((tensor.numel() + 1,), tensor.dtype, tensor.device)[1:].view(tensor.shape)
     elif layout in ("padded", "strided") and tensor.dim() >= 1:

@@ -2,11 +2,14 @@
 
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.nn import functional
 
+from . import convolution
 from .description import Call, dtype_of, dtype_text, evaluate_size
 from .functions import FUNCTIONS, apply, whole_power
 from .intervals import Interval, Number
@@ -59,6 +62,13 @@ def _fold(name: str, *integers: int) -> int | float:
         return torch.tensor(integers[0], dtype=torch.float64).pow(integers[1]).item()
     exact: int = getattr(operator, name)(*integers)
     return exact if -(2**63) <= exact < 2**63 else float(min(max(exact, -(2**1023)), 2**1023))
+
+
+def _plain(value: Any) -> Any:
+    """A convolution's setting, as PyTorch takes it."""
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.low.tolist() if isinstance(value, Interval) else value
 
 
 class _Evaluator:
@@ -154,9 +164,56 @@ class _Evaluator:
     _bmm = _mm
 
     def _matmul(self, input: Interval, other: Interval) -> Interval:
-        a, b = input.low.double(), other.low.double()  # sums of 8-bit products are exact in float64
-        if input.number == Number.INTEGER:
-            return Interval.exactly(((a @ b).long() + 2**31) % 2**32 - 2**31)
+        return self.contract(torch.matmul, input, other, input.low.shape[-1])
+
+    def contract(self, function: Callable[..., torch.Tensor], left: Interval, right: Interval, terms: int) -> Interval:
+        a, b = left.low.double(), right.low.double()  # sums of 8-bit products are exact in float64
+        if left.number == Number.INTEGER:
+            return Interval.exactly((function(a, b).round().long() + 2**31) % 2**32 - 2**31)
         definition = self.call.definition
-        share = summation_error(self._dtype(str(definition.product_operand)), a.shape[-1], definition.precision)
-        return replace(Interval.exactly(a @ b), number=input.number).widened(share * (a.abs() @ b.abs()))
+        share = summation_error(self._dtype(str(definition.product_operand)), terms, definition.precision)
+        return replace(Interval.exactly(function(a, b)), number=left.number).widened(share * function(a.abs(), b.abs()))
+
+    def _convolve(self, name: str, /, *positional: Any, **named: Any) -> Interval:
+        call = convolution.Convolution.bind(name, *positional, **named)
+        settings = {key: _plain(value) for key, value in call.settings.items()}
+
+        def function(*operands: torch.Tensor) -> torch.Tensor:
+            # cuDNN may choose a transform, whose error in float64 would spoil an exact zero.
+            with torch.backends.cudnn.flags(enabled=False):
+                return call.function(**dict(zip(call.operands, operands, strict=True)), **settings)
+
+        left, right = call.operands.values()
+        summed = (left if call.kind == "input" else right).low.shape
+        channels = (
+            summed[1]
+            if call.kind == "forward"
+            else summed[0] // (1 if call.kind == "weight" else settings.get("groups", 1))
+        )
+        result = self.contract(function, left, right, channels * math.prod(summed[2:]))
+        if call.bias is None:
+            return result
+        return self.elementwise("add", result, call.bias.viewed(lambda x: x.reshape(-1, *[1] * call.rank)))
+
+    def _pad(self, input: Interval, pad: Any, mode: str = "constant", value: Any = None) -> Interval:
+        fill = self.lift(value or 0).converted(self._dtype(str(self.call.definition.padded))).low.item()
+        padded = functional.pad(input.low, _plain(pad), value=fill)
+        return replace(Interval.exactly(padded), number=input.number)
+
+    def _shape(self, input: Interval) -> list[int]:
+        return list(input.low.shape)
+
+    def _movedim(self, input: Interval, source: int, destination: int) -> Interval:
+        return input.viewed(lambda x: x.movedim(source, destination))
+
+    def _permute(self, input: Interval, *positional: Any, **named: Any) -> Interval:
+        return input.viewed(lambda x: x.permute(*positional, **named))
+
+    def _gather(self, table: Interval, index: Interval) -> Interval:
+        return table.viewed(lambda x: convolution.gather(x, index.low))
+
+    def _scatter(self, table: Interval, index: Interval, values: Interval) -> Interval:
+        values = values.converted(self.call.result_dtype)
+        pairs = ((table.low, values.low), (table.high, values.high), (table.undecided, values.undecided))
+        low, high, undecided = (convolution.scatter(old, index.low, new) for old, new in pairs)
+        return Interval(low, high, undecided, table.number)

@@ -1,0 +1,258 @@
+// The part of ExpressionChecker that reads convolutions, padding and gathers.
+
+#include <algorithm>
+
+#include "check/expression.h"
+#include "check/signature.h"
+
+namespace opforge::gen {
+namespace {
+
+using syntax::Expr;
+
+struct ConvFunction {
+  ConvKind kind;
+  int rank;
+};
+
+std::optional<ConvFunction> find_convolution(const std::string& name) {
+  for (int rank = 1; rank <= 3; ++rank) {
+    if (name == cat("conv", rank, 'd')) return ConvFunction{ConvKind::kForward, rank};
+    if (name == cat("conv_transpose", rank, 'd')) return ConvFunction{ConvKind::kTransposed, rank};
+    if (name == cat("conv", rank, "d_input")) return ConvFunction{ConvKind::kInputGradient, rank};
+    if (name == cat("conv", rank, "d_weight")) return ConvFunction{ConvKind::kWeightGradient, rank};
+  }
+  return std::nullopt;
+}
+
+// PyTorch's names, in PyTorch's order.
+std::vector<Slot> slots_of(ConvKind kind) {
+  const std::string_view names =
+      kind == ConvKind::kForward         ? "input weight bias stride padding dilation groups"
+      : kind == ConvKind::kTransposed    ? "input weight bias stride padding output_padding groups dilation"
+      : kind == ConvKind::kInputGradient ? "input_size weight grad_output stride padding dilation groups"
+                                         : "input weight_size grad_output stride padding dilation groups";
+  std::vector<Slot> slots;
+  for (size_t start = 0; start < names.size();) {
+    const std::string_view name = names.substr(start, names.find(' ', start) - start);
+    slots.push_back({.name = name, .implied = slots.size() > 2 || name == "bias"});
+    start += name.size() + 1;
+  }
+  return slots;
+}
+
+bool is_list_item(const Size& size) { return size.is_name() && size.text().ends_with(']'); }
+
+// The sizes that an operand does not already have are known only once a call has worked them out.
+Shape result_shape(const Convolution& convolution) {
+  const bool one_group = convolution.groups.is_one();
+  Shape shape = {.sizes = convolution.kind == ConvKind::kWeightGradient ? convolution.filter : convolution.image};
+  if (convolution.kind == ConvKind::kForward) shape.sizes[1] = convolution.filter[0];
+  if (convolution.kind == ConvKind::kTransposed) {
+    shape.sizes = convolution.output;
+    shape.sizes[1] = one_group ? convolution.filter[1] : Size::derived(1);
+  }
+  const bool states_sizes =
+      convolution.kind == ConvKind::kInputGradient || convolution.kind == ConvKind::kWeightGradient;
+  for (int axis = 0; axis < shape.named_rank(); ++axis) {
+    if (states_sizes ? is_list_item(shape.sizes[axis]) : axis >= 2) shape.sizes[axis] = Size::derived(axis);
+  }
+  return shape;
+}
+
+AxisMap operand_axes(int rank) {
+  AxisMap axes;
+  for (int axis = 0; axis < rank; ++axis) axes.push_back(operand_axis(axis));
+  return axes;
+}
+
+}  // namespace
+
+std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call) {
+  const std::string& name = call.callee->text;
+  const std::optional<ConvFunction> function = find_convolution(name);
+  if (!function || call.receiver != nullptr) return std::nullopt;
+  const ConvKind kind = function->kind;
+  const size_t rank = function->rank;
+  const std::vector<Slot> slots = slots_of(kind);
+  const std::vector<const Expr*> bound = bind_all(call, slots);
+  const auto given = [&](std::string_view slot) -> const Expr* {
+    const auto found = std::ranges::find(slots, slot, &Slot::name);
+    return found == slots.end() ? nullptr : bound[found - slots.begin()];
+  };
+  const auto per_axis = [&](std::string_view slot, int otherwise) {
+    return given(slot) != nullptr ? read_sizes(*given(slot), rank) : std::vector(rank, Size::number(otherwise));
+  };
+  const auto operand = [&](std::string_view slot) {
+    const ValueId id = check_tensor(*given(slot));
+    if (!shape_of(id).has_leading && shape_of(id).sizes.size() == rank + 2) return id;
+    throw DescriptionError(
+        given(slot)->span,
+        cat(name, "'s ", slot, " must have ", rank + 2, " named dimensions, not ", shape_of(id).text()),
+        shape_of(id).sizes.size() == rank + 1 ? "x[None] gives it a batch of one" : "");
+  };
+
+  const bool is_gradient = given("grad_output") != nullptr;
+  ValueId a = operand(kind == ConvKind::kInputGradient ? "grad_output" : "input");
+  const ValueId b = operand(kind == ConvKind::kWeightGradient ? "grad_output" : "weight");
+  Convolution convolution = {.kind = kind,
+                             .stride = per_axis("stride", 1),
+                             .dilation = per_axis("dilation", 1),
+                             .groups = given("groups") != nullptr ? read_size(*given("groups")) : Size::one()};
+  if (kind == ConvKind::kTransposed) convolution.output_padding = per_axis("output_padding", 0);
+  const Expr* padding = given("padding");
+  if (padding == nullptr || padding->kind != Expr::Kind::kString) {
+    convolution.padding = per_axis("padding", 0);
+  } else if (kind != ConvKind::kForward || !is_one_of(padding->text, "same valid")) {
+    throw DescriptionError(padding->span, kind == ConvKind::kForward ? R"(padding must be numbers, "same" or "valid")"
+                                                                     : "padding must be numbers here");
+  } else if (padding->text == "valid") {
+    convolution.padding.assign(rank, Size::number(0));
+  }
+
+  const bool reads_image = kind == ConvKind::kForward || kind == ConvKind::kWeightGradient;
+  if (reads_image && body_.values[a].kind == Value::Kind::kPad) a = absorb_pad(a, convolution);
+  (reads_image ? convolution.image : convolution.output) = shape_of(a).sizes;
+  (kind == ConvKind::kWeightGradient ? convolution.output : convolution.filter) = shape_of(b).sizes;
+  if (is_gradient) {
+    (reads_image ? convolution.filter : convolution.image) =
+        read_sizes(*given(reads_image ? "weight_size" : "input_size"), rank + 2);
+  }
+  if (!reads_image && body_.values[body_.beneath_views(a)].kind == Value::Kind::kGather) {
+    throw DescriptionError(body_.values[a].span, cat(name, " cannot gather its operand"), "gather it before the call");
+  }
+
+  const Span span = call.callee->focus;
+  const auto axes = static_cast<int>(rank + 2);
+  ShapeRule rule = {.result = result_shape(convolution),
+                    .operand_axes = {operand_axes(axes), operand_axes(axes)},
+                    .column_axis = kind == ConvKind::kWeightGradient ? 0 : 1};
+  for (int axis = 0; axis < axes; ++axis) convolution.result_axes.push_back(axis);
+  check_operands(a, b, span);
+  const ValueId result = add_product(a, b, std::move(rule), span);
+  body_.convolution = std::move(convolution);
+  return given("bias") == nullptr ? result : add_channel_bias(result, *given("bias"));
+}
+
+ValueId ExpressionChecker::add_channel_bias(ValueId result, const Expr& bias) {
+  const ValueId vector = check_tensor(bias);
+  ShapeRule rule = {.result = shape_of(vector), .operand_axes = {{0}}};
+  if (rule.result.has_leading || rule.result.named_rank() != 1) {
+    throw DescriptionError(bias.span, cat("a bias has one dimension, not ", rule.result.text()));
+  }
+  rule.result.sizes.resize(shape_of(result).named_rank() - 1, Size::one());
+  return apply_operator("+", {result, view(vector, std::move(rule), bias.span)}, bias.span);
+}
+
+ValueId ExpressionChecker::absorb_pad(ValueId pad, Convolution& convolution) const {
+  const Value& value = body_.values[pad];
+  const size_t rank = convolution.stride.size();
+  if (value.pad_widths.size() > 2 * rank) {
+    throw DescriptionError(value.span, "only the spatial dimensions can be padded", "pad the others before the call");
+  }
+  // PyTorch lists the last dimension first.
+  convolution.filled.assign(2 * rank, Size::number(0));
+  for (size_t i = 0; i < value.pad_widths.size(); ++i)
+    convolution.filled[2 * (rank - 1 - i / 2) + i % 2] = value.pad_widths[i];
+  convolution.pad_value = value.operands[1];
+  return value.operands[0];
+}
+
+std::optional<ValueId> ExpressionChecker::call_pad(const CallSite& call) {
+  if (call.callee->text != "pad") return std::nullopt;
+  const Span span = call.callee->focus;
+  const auto bound =
+      bind_all(call, {{"input"}, {"pad"}, {.name = "mode", .implied = true}, {.name = "value", .implied = true}});
+  if (bound[2] != nullptr && syntax::print(*bound[2]) != R"("constant")") {
+    throw DescriptionError(bound[2]->span, R"(only mode="constant" can be fused)", "pad before the call");
+  }
+  const ValueId input = check_tensor(*bound[0]);
+  const ValueId fill = bound[3] != nullptr ? check(*bound[3]) : literal(int64_t{0}, span);
+  const Value& number = body_.values[fill];
+  if (number.is_tensor || (number.kind != Value::Kind::kLiteral && number.kind != Value::Kind::kArgument)) {
+    throw DescriptionError(number.span, "pad's value must be a number or a scalar argument");
+  }
+  std::vector<Size> widths = read_sizes(*bound[1], 0);
+  if (widths.size() % 2 != 0) throw DescriptionError(bound[1]->span, "pad takes two widths for each dimension");
+  return add({.kind = Value::Kind::kPad,
+              .span = span,
+              .is_tensor = true,
+              .operands = {input, fill},
+              .rule = {.result = shape_of(input)},
+              .pad_widths = std::move(widths)});
+}
+
+ValueId ExpressionChecker::gather(ValueId table, ValueId index, Span span) {
+  for (const ValueId id : {table, index}) {
+    const Value& value = body_.values[body_.beneath_views(id)];
+    if (value.kind != Value::Kind::kArgument || signature_.parameters[value.parameter].has_default) {
+      throw DescriptionError(value.span, "a table and its index must be required arguments");
+    }
+  }
+  if (shape_of(table).has_leading || shape_of(table).named_rank() != 2) {
+    throw DescriptionError(span, cat("an indexed table has two dimensions, not ", shape_of(table).text()));
+  }
+  const int rank = shape_of(index).named_rank();
+  if (shape_of(index).has_leading || rank < 1 || rank > 4) {
+    throw DescriptionError(span, cat("an index has 1 to 4 named dimensions, not ", shape_of(index).text()));
+  }
+  ShapeRule rule = {.result = shape_of(index), .operand_axes = {{kIndexedAxis, rank}, {}}};
+  rule.result.sizes.push_back(shape_of(table).sizes[1]);
+  for (int axis = 0; axis < rank; ++axis) rule.operand_axes[1].push_back(axis);
+  return add({.kind = Value::Kind::kGather,
+              .span = span,
+              .is_tensor = true,
+              .operands = {table, index},
+              .rule = std::move(rule)});
+}
+
+// Puts list items and constant locals in the form that Size reads.
+Expr ExpressionChecker::as_size_tree(const Expr& expr) {
+  if (expr.kind == Expr::Kind::kBinary) {
+    return {.kind = expr.kind,
+            .span = expr.span,
+            .text = expr.text,
+            .children = {as_size_tree(expr.children[0]), as_size_tree(expr.children[1])}};
+  }
+  const Value& value = body_.values[check(expr)];
+  const int64_t* whole = std::get_if<int64_t>(&value.literal);
+  if (value.kind == Value::Kind::kLiteral && whole != nullptr)
+    return {.kind = Expr::Kind::kInteger, .span = expr.span, .integer = *whole};
+  if (value.kind == Value::Kind::kSize) return {.span = expr.span, .text = value.name};
+  if (value.kind == Value::Kind::kArgument) {
+    const Parameter& parameter = signature_.parameters[value.parameter];
+    if (parameter.kind == Parameter::Kind::kInt) return {.span = expr.span, .text = parameter.name};
+    if (parameter.kind == Parameter::Kind::kIntList)
+      return {.span = expr.span, .text = list_item_name(parameter, value.list_item)};
+  }
+  throw DescriptionError(expr.span, "expected a whole number, a size or an int argument",
+                         "write any arithmetic on those in place");
+}
+
+Size ExpressionChecker::read_size(const Expr& expr) { return Size::parse(as_size_tree(expr)); }
+
+// One value stands for all, unless `count` is 0, which takes any number of them.
+std::vector<Size> ExpressionChecker::read_sizes(const Expr& expr, size_t count) {
+  std::vector<Size> sizes;
+  if (expr.kind == Expr::Kind::kTuple || expr.kind == Expr::Kind::kList) {
+    for (const Expr& item : expr.children) sizes.push_back(read_size(item));
+  } else if (const Parameter* list = as_list_argument(expr)) {
+    for (size_t item = 0; item < list->list_length; ++item)
+      sizes.push_back(Size::parse({.text = list_item_name(*list, item)}));
+  } else if (expr.kind == Expr::Kind::kAttribute && expr.text == "shape") {
+    const Value& owner = body_.values[check_tensor(expr.children[0])];
+    if (owner.kind != Value::Kind::kArgument || owner.shape().has_leading ||
+        signature_.parameters[owner.parameter].has_default) {
+      throw DescriptionError(expr.span, "only a required argument with named dimensions has a .shape");
+    }
+    sizes = owner.shape().sizes;
+  } else {
+    sizes.push_back(read_size(expr));
+  }
+  if (sizes.size() == 1 && count > 1 && count <= 3) sizes.resize(count, Size(sizes[0]));
+  if (count > 0 && sizes.size() != count)
+    throw DescriptionError(expr.span, cat("expected ", count, " values, got ", sizes.size()));
+  return sizes;
+}
+
+}  // namespace opforge::gen

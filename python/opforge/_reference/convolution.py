@@ -1,0 +1,51 @@
+"""PyTorch's convolutions, gathers and scatters, with their arguments in one form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+_PARAMETERS = {
+    "forward": ("input", "weight", "bias", "stride", "padding", "dilation", "groups"),
+    "transposed": ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation"),
+    "input": ("input_size", "weight", "grad_output", "stride", "padding", "dilation", "groups"),
+    "weight": ("input", "weight_size", "grad_output", "stride", "padding", "dilation", "groups"),
+}
+
+
+@dataclass(frozen=True)
+class Convolution:
+    name: str
+    kind: str  # a key of _PARAMETERS
+    rank: int
+    operands: dict[str, Any]  # the two tensors
+    bias: Any
+    settings: dict[str, Any]
+
+    @staticmethod
+    def bind(name: str, /, *positional: Any, **named: Any) -> "Convolution":
+        kind = "transposed" if "transpose" in name else name.partition("_")[2] or "forward"
+        given = dict(zip(_PARAMETERS[kind], positional, strict=False)) | named
+        operands = {key: given.pop(key) for key in ("input", "weight", "grad_output") if key in given}
+        rank = next(int(character) for character in name if character.isdigit())
+        return Convolution(name, kind, rank, operands, given.pop("bias", None), given)
+
+    @property
+    def function(self) -> Callable[..., torch.Tensor]:
+        return getattr(torch.nn.grad if self.kind in ("input", "weight") else functional, self.name)  # type: ignore[no-any-return]
+
+
+def gather(table: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """An index that is out of range reads 0."""
+    rows = torch.where((index >= 0) & (index < len(table)), index, len(table))
+    return torch.cat([table, table.new_zeros(1, table.shape[1])])[rows]
+
+
+def scatter(table: torch.Tensor, index: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """A copy of the table. An index that is out of range writes nothing."""
+    rows = torch.where((index >= 0) & (index < len(table)), index, len(table))
+    extended = torch.cat([table, table.new_zeros(1, table.shape[1])])
+    extended[rows] = values
+    return extended[:-1]

@@ -1,0 +1,139 @@
+// Runs a convolution's plan on the GPU. An op's .cu file includes this and instantiates run_on_gpu for its epilogues.
+#pragma once
+
+#include "../core/conv_plan.h"
+#include "conv_support.cuh"
+#include "direct_conv.cuh"
+#include "launch_kernels.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace detail {
+
+constexpr int kMaxGridRows = 65535;
+
+template <typename T>
+void launch_pack(const Launcher& launcher, const PackPlan& plan, void* destination) {
+  using Bits = typename Packed<T, 1>::Bits;
+  constexpr int kLongRun = 8 / sizeof(T);
+  const int run = plan.axes[5].extent % kLongRun == 0 ? kLongRun : 1;
+  PackArguments arguments = {plan.source, destination, plan.axes[0].extent, static_cast<int>(plan.stride_of(0) / run)};
+  for (int axis = 0; axis < 6; ++axis) {
+    const PackPlan::Axis& own = plan.axes[axis];
+    arguments.strides[axis] = own.stride;
+    if (axis >= 1) arguments.sizes[axis - 1] = static_cast<int>(own.size);
+    if (axis >= 1) arguments.leads[axis - 1] = own.lead;
+    if (axis >= 2) arguments.extents[axis - 2] = Divisor(static_cast<int>(own.extent / (axis == 5 ? run : 1)));
+  }
+  // Given slabs enough, a thread works out its place once for four of them.
+  Grid grid = {ceil_div(arguments.slab_runs, kPackThreads), kPackThreads};
+  grid.rows = static_cast<int>(smaller<int64_t>(ceil_div<int64_t>(arguments.slabs, 4), kMaxGridRows));
+  if (run == 1) {
+    launcher.launch<pack<Bits, 1>>(grid, arguments);
+  } else {
+    launcher.launch<pack<Bits, kLongRun>>(grid, arguments);
+  }
+}
+
+inline void launch_claims(const Launcher& launcher, const ConvProblem& problem, int* last_writers) {
+  const auto& strides = problem.out.strides;
+  const ClaimArguments arguments = {problem.scatter,
+                                    Odometer(problem.positions, problem.positions),
+                                    {strides[0], strides[1], strides[2], strides[3]},
+                                    last_writers};
+  const Grid grid = {ceil_div(static_cast<int>(count_of(problem.positions)), kPackThreads), kPackThreads};
+  launcher.launch<claim_rows<true>>(grid, arguments);
+  launcher.launch<claim_rows<false>>(grid, arguments);
+}
+
+template <typename Epilogue>
+void launch_direct(const Launcher& launcher, const direct::Arguments<Epilogue>& arguments) {
+  const GemmShape& shape = arguments.task.shape;
+  Grid grid = {ceil_div(shape.m, direct::kWarps), direct::kWarps * kWarpSize};
+  grid.rows = smaller(ceil_div(shape.batches() * shape.n, direct::kWarpColumns), kMaxGridRows);
+  grid.layers = arguments.task.schedule.splits();
+  launcher.launch<direct::convolve<Epilogue>>(grid, arguments);
+}
+
+// The im2col box holds the first pixel of each position; a tap is an offset from it.
+inline sm90::TensorMap encode_im2col_map(const ConvProblem& problem, int bytes, int box_pixels) {
+  static const auto encode = sm90::find_driver_function<decltype(&cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
+  const int64_t channels = int64_t{problem.terms[3]} * problem.groups;
+  cuuint64_t sizes[5] = {static_cast<cuuint64_t>(channels)};
+  cuuint64_t strides[4];
+  cuuint32_t steps[5] = {1, 1, 1, 1, 1};
+  int lower[kSpatialAxes];
+  int upper[kSpatialAxes];
+  for (int axis = 0; axis < 4; ++axis) {  // the driver counts from the width
+    sizes[axis + 1] = axis == 3 ? problem.positions[0] : problem.slides[2 - axis].size;
+    strides[axis] =
+        sizes[axis + 1] == 1 ? round_up<int64_t>(channels * bytes, 16) : problem.image.strides[3 - axis] * bytes;
+    if (axis == 3) break;
+    const Slide& slide = problem.slides[2 - axis];
+    steps[axis + 1] = slide.stride;
+    lower[axis] = -slide.padding;
+    upper[axis] = static_cast<int>(upper_corner(slide, problem.positions[3 - axis]));
+  }
+  CUtensorMap map;
+  sm90::check_map(encode(&map, sm90::map_type(bytes, bytes == 4), 5, problem.image.data, sizes, strides, lower, upper,
+                         kLineBytes / bytes, box_pixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                         CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return bit_cast<sm90::TensorMap>(map);
+}
+
+// The first operand, as each family's kernel takes it.
+template <typename Product>
+struct PatchSource {
+  const ConvProblem& problem;
+  PatchMatrix<Product> matrix;
+  const void* fill;
+
+  sm90::PatchOperand for_sm90(int tile_rows) const {
+    const int box_pixels = Product::kSumsPositions ? kPanelLines : tile_rows;
+    return {encode_im2col_map(problem, sizeof(typename Product::A), box_pixels), box_pixels * kLineBytes,
+            Product::kSumsPositions, matrix.patches};
+  }
+  sm80::PatchOperand for_sm80() const { return {matrix.patches, fill, Product::kSumsPositions}; }
+  PatchMatrix<Product> for_simt() const { return matrix; }
+};
+
+}  // namespace detail
+
+template <typename Epilogue>
+void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext& context) {
+  using Product = typename Epilogue::Product;
+  using A = typename Product::A;
+  constexpr ProductKind kKind = ProductKind::of<Product>();
+  const Launcher launcher(context);
+  ConvPlan plan = plan_conv(problem, kKind, detail::gpu_for(kKind, launcher, context), Product::kSumsPositions);
+  char* workspace = detail::take_workspace(plan.gemm, context);
+
+  if (plan.image.needed) {
+    plan.reading.image.data = workspace + plan.image.workspace_offset;
+    detail::launch_pack<A>(launcher, plan.image, plan.reading.image.data);
+  }
+  if (plan.b.needed) {
+    plan.gemm.b.matrix.data = workspace + plan.b.workspace_offset;
+    detail::launch_pack<A>(launcher, plan.b, plan.gemm.b.matrix.data);
+  }
+  const A fill = round_to<A>(problem.fill);
+  auto* fill_chunk = reinterpret_cast<A*>(workspace + plan.fill_offset);
+  if (problem.has_fill() && plan.gemm.kernel.family == Family::kSm80) {
+    launcher.launch<write_fill<A>>({1, 16 / sizeof(A)}, FillArguments<A>{fill_chunk, fill});
+  }
+  auto* last_writers = reinterpret_cast<int*>(workspace + plan.last_writers_offset);
+  if (problem.scatter.data != nullptr) detail::launch_claims(launcher, problem, last_writers);
+
+  const GemmTask<Epilogue> task = detail::make_task(
+      plan.shape, plan.gemm, output_of(epilogue, problem, plan.term_extents, last_writers), workspace);
+  const detail::PatchSource<Product> a = {
+      plan.reading, {patches_of(plan.reading, plan.channel_pitch), fill}, fill_chunk};
+  if (plan.is_direct) {
+    detail::launch_direct<Epilogue>(launcher, {a.matrix, plan.gemm.b.matrix, task, Divisor(plan.shape.n)});
+  } else {
+    detail::launch_main(launcher, plan.gemm, a, task);
+  }
+  detail::launch_reduction(launcher, task);
+}
+
+}  // namespace opforge

@@ -1,0 +1,127 @@
+// How the simt kernel's operands reach a stage, element by element: from a matrix, or as patches of an image.
+#pragma once
+
+#include "../core/tiling.h"
+#include "primitives.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace simt {
+
+// One float, or four 8-bit integers for dp4a.
+template <typename T>
+using Word = Either<kIsFloat<T>, Either<kSame<T, double>, double, float>, uint32_t>;
+
+template <typename T, int kCount>
+OPFORGE_DEVICE Word<T> to_word(const T (&elements)[kCount]) {
+  if constexpr (kIsFloat<T>) {
+    return widen(elements[0]);
+  } else {
+    return __byte_perm(__byte_perm(elements[0], elements[1], 0x40), __byte_perm(elements[2], elements[3], 0x40),
+                       0x5410);
+  }
+}
+
+// One thread's share of an operand's tile. Neighbouring threads follow whichever axis is denser in memory.
+template <typename T, int kRows, int kThreads>
+class TileLoader {
+ public:
+  static constexpr int kPitch = kRows + 4;
+  static constexpr int kPerWord = kIsFloat<T> ? 1 : 4;
+  static constexpr int kStepElements = kSimtStepWords * kPerWord;
+
+  OPFORGE_DEVICE TileLoader(const Matrix& matrix, const Work& work, int first_row, int rows)
+      : matrix_(matrix), along_k_(matrix.column_stride <= matrix.row_stride || rows == 1) {
+    const int row = along_k_ ? threadIdx.x / kSimtStepWords : threadIdx.x % kRows;
+    word_ = along_k_ ? threadIdx.x % kSimtStepWords : threadIdx.x / kRows;
+    next_ =
+        matrix.at<const T>(work.batch, first_row + row, int64_t{work.first_step} * kStepElements + word_ * kPerWord);
+    slot_ = word_ * kPitch + row;
+    rows_left_ = rows - first_row - row;
+  }
+
+  // Starts the loads of a step that has `depth` elements of K. They land while the step before is multiplied.
+  OPFORGE_DEVICE void fetch(int depth) {
+    const int64_t stride = along_k_ ? kRowStep * matrix_.row_stride : kWordStep * kPerWord * matrix_.column_stride;
+    const T* source = next_;
+    int rows_left = rows_left_;
+    int k_left = depth - word_ * kPerWord;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+#pragma unroll
+      for (int part = 0; part < kPerWord; ++part) {
+        held_[i][part] = rows_left > 0 && part < k_left ? source[part * matrix_.column_stride] : T{};
+      }
+      source += stride;
+      rows_left -= along_k_ ? kRowStep : 0;
+      k_left -= along_k_ ? 0 : kWordStep * kPerWord;
+    }
+    next_ += kStepElements * matrix_.column_stride;
+  }
+
+  OPFORGE_DEVICE void deposit(Word<T>* tile) const {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      tile[slot_ + i * (along_k_ ? kRowStep : kWordStep * kPitch)] = to_word(held_[i]);
+    }
+  }
+
+ private:
+  static constexpr int kRowStep = kThreads / kSimtStepWords;
+  static constexpr int kWordStep = kThreads / kRows;
+  static constexpr int kWords = kRows * kSimtStepWords / kThreads;
+
+  const Matrix& matrix_;
+  bool along_k_;
+  const T* next_;
+  int word_;
+  int slot_;
+  int rows_left_;
+  T held_[kWords][kPerWord];
+};
+
+// The same for patches. A thread keeps one row, and its neighbours take the next words of K.
+template <typename Product, int kRows, int kThreads>
+class PatchLoader {
+ public:
+  using T = typename Product::A;
+  static constexpr int kPitch = TileLoader<T, kRows, kThreads>::kPitch;
+
+  OPFORGE_DEVICE PatchLoader(const PatchMatrix<Product>& matrix, const Work& work, int first_row, int /*rows*/)
+      : matrix_(matrix),
+        row_(matrix.row(first_row + threadIdx.x / kRowThreads)),
+        group_(work.batch.inner),
+        next_k_((work.first_step * kSimtStepWords + threadIdx.x % kRowThreads) * kPerWord) {}
+
+  // Places past the end of K read as 0 by themselves.
+  OPFORGE_DEVICE void fetch(int /*depth*/) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+#pragma unroll
+      for (int part = 0; part < kPerWord; ++part) {
+        held_[i][part] = matrix_.read(row_, matrix_.column(next_k_ + i * kRowThreads * kPerWord + part), group_);
+      }
+    }
+    next_k_ += kSimtStepWords * kPerWord;
+  }
+
+  OPFORGE_DEVICE void deposit(Word<T>* tile) const {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      tile[(i * kRowThreads + threadIdx.x % kRowThreads) * kPitch + threadIdx.x / kRowThreads] = to_word(held_[i]);
+    }
+  }
+
+ private:
+  static constexpr int kPerWord = TileLoader<T, kRows, kThreads>::kPerWord;
+  static constexpr int kRowThreads = kThreads / kRows;
+  static constexpr int kWords = kSimtStepWords / kRowThreads;
+
+  const PatchMatrix<Product>& matrix_;
+  Patches::Place row_;
+  int group_;
+  int next_k_;
+  T held_[kWords][kPerWord];
+};
+
+}  // namespace simt
+}  // namespace opforge

@@ -1,0 +1,119 @@
+// How the Hopper kernel's operands reach a stage: as boxes of a matrix, or as patches of an image.
+#pragma once
+
+#include "../core/tiling.h"
+#include "sm90_ptx.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+struct Operand {
+  TensorMap map;  // its box is a panel if the operand is transposed, else all the rows that one block loads
+  int box_bytes;
+  bool transposed;
+  bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
+  bool has_inner_batches;
+};
+
+struct PatchOperand {
+  TensorMap map;  // in im2col mode
+  int box_bytes;
+  bool transposed;
+  Patches patches;
+};
+
+template <typename T, int kPanels, bool kToPair>
+OPFORGE_DEVICE void load_panels(uint32_t destination, const Operand& operand, BatchIndex batch, int row, int k,
+                                uint32_t barrier) {
+  const auto load = [&](int panel, int element, int line) {
+    const Coordinates at = {element, line, operand.has_inner_batches ? batch.inner : 0,
+                            operand.has_outer_batches ? batch.outer : 0};
+    if constexpr (kToPair) {
+      load_box_to_pair(destination + panel * kPanelBytes, operand.map, at, barrier);
+    } else {
+      load_box(destination + panel * kPanelBytes, operand.map, at, barrier);
+    }
+  };
+  if (sizeof(T) == 2 && operand.transposed) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) load(panel, row + panel * kPanelLines, k);
+  } else {
+    load(0, k, row);
+  }
+}
+
+// A loader is made for one tile, and then loads its steps in order.
+template <typename Product, int kPanels>
+class MatrixLoader {
+ public:
+  OPFORGE_DEVICE MatrixLoader(const Operand& operand, const Work& work) : operand_(operand), work_(work) {}
+
+  OPFORGE_DEVICE void load_step(uint32_t destination, int k, uint32_t barrier) {
+    load_panels<typename Product::A, kPanels, false>(destination, operand_, work_.batch, work_.row, k, barrier);
+  }
+
+ private:
+  const Operand& operand_;
+  const Work& work_;
+};
+
+// A box is a run of positions by a line of one tap's channels. Usually the tile fixes the positions and the steps
+// go through the terms; for a filter's gradient each panel fixes a term, and the steps go through the positions.
+template <typename Product, int kPanels>
+class PatchLoader {
+ public:
+  OPFORGE_DEVICE PatchLoader(const PatchOperand& operand, const Work& work)
+      : operand_(operand), first_channel_(work.batch.inner * operand.patches.channels) {
+    const Patches& patches = operand.patches;
+    if constexpr (Product::kSumsPositions) {
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        terms_[panel] = patches.terms[work.row + panel * kPanelLines];
+        if (!terms_[panel].inside) terms_[panel] = {};  // its sums are never stored
+      }
+    } else {
+      move_to(work.row);
+      terms_[0] = patches.terms[work.first_step * kStepElements];
+    }
+  }
+
+  OPFORGE_DEVICE void load_step(uint32_t destination, int k, uint32_t barrier) {
+    if constexpr (Product::kSumsPositions) {
+      move_to(k);
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) load(destination + panel * kPanelBytes, terms_[panel], barrier);
+    } else {
+      load(destination, terms_[0], barrier);
+      operand_.patches.terms.advance(terms_[0], kStepElements);
+    }
+  }
+
+ private:
+  static constexpr int kStepElements = kLineBytes / sizeof(typename Product::A);
+
+  OPFORGE_DEVICE void move_to(int position) {
+    const Odometer::Digits digits = operand_.patches.positions[position];
+    image_ = digits.at[0];
+#pragma unroll
+    for (int axis = 0; axis < kSpatialAxes; ++axis) {
+      const Slide& slide = operand_.patches.slides[axis];
+      pixel_[axis] = digits.at[axis + 1] * slide.stride - slide.padding;
+    }
+  }
+
+  OPFORGE_DEVICE void load(uint32_t destination, const Odometer::Digits& term, uint32_t barrier) const {
+    uint16_t tap[kSpatialAxes];
+#pragma unroll
+    for (int axis = 0; axis < kSpatialAxes; ++axis) tap[axis] = term.at[axis] * operand_.patches.slides[axis].dilation;
+    load_patches(destination, operand_.map, image_, pixel_, tap, first_channel_ + term.at[3], barrier);
+  }
+
+  const PatchOperand& operand_;
+  int first_channel_;
+  int image_;
+  int pixel_[kSpatialAxes];
+  Odometer::Digits terms_[Product::kSumsPositions ? kPanels : 1];
+};
+
+}  // namespace sm90
+}  // namespace opforge

@@ -1,0 +1,207 @@
+"""Convolutions, gathers and scatters."""
+
+import random
+import re
+
+import pytest
+import torch
+from support import Bench, kernels_run_by
+from torch import bfloat16, float16, float32, int8, int32, int64, uint8
+from torch.nn import functional
+
+
+def last(tensor):
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def refused(message):
+    return pytest.raises(RuntimeError, match=re.escape(message))
+
+
+@pytest.mark.parametrize("channels", [64, 3])
+def test_int8_with_an_addend_is_exact(on_each, channels):
+    x, w = last(on_each.random(int8, 32, channels, 28, 28)), last(on_each.random(int8, 128, channels, 3, 3))
+    addend = last(on_each.random(int8, 32, 128, 14, 14))
+    result = on_each.conv.conv2d_int32(x, w, addend, 2, 1)
+    assert result.dtype == int32
+    assert torch.equal(
+        result.cpu().double(), functional.conv2d(x.cpu().double(), w.cpu().double(), None, 2, 1) + addend.cpu()
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_few_channels_run_on_tensor_cores(on_gpu, channels):
+    x, w = last(on_gpu.random(int8, 32, channels, 28, 28)), last(on_gpu.random(int8, 128, channels, 3, 3))
+    op = on_gpu.conv.conv2d_int32
+    assert re.search(r"opforge::sm[89]0::gemm", " ".join(kernels_run_by(lambda: op(x, w, None, 2, 1))))
+
+
+def test_a_large_batch_of_tiny_volumes_dense_and_indexed(on_each):
+    x, w = last(on_each.random(float16, 4320, 32, 1, 4, 4)), on_each.random(float16, 32, 32, 1, 1, 1)
+    on_each.check("windows.volume", x, w)
+    rows = 4320 * 16
+    table, out = on_each.random(float16, rows, 32), on_each.random(float16, rows, 32)
+    index, out_index = (torch.randperm(rows, dtype=int32, device=on_each.device).view(4320, 1, 4, 4) for _ in range(2))
+    on_each.check("conv.sparse_conv", table, index, w, out, out_index)
+
+    before = out.clone()
+    with refused("Y (from out_index) must be 4, got 2: the convolution gives [4320, 32, 1, 4, 4], where (size"):
+        on_each.conv.sparse_conv(table, index, w, out, out_index[:, :, :2, :2])
+    assert torch.equal(out, before)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("case", [(227, 3, 96, 11, 4), (30, 1, 8, 3, 1), (17, 90, 45, 3, 1)], ids=str)
+def test_awkward_channel_counts_in_pytorchs_memory_format(on_each, case, layout):
+    size, channels, filters, taps, stride = case
+    x = on_each.random(float16, 2, channels, size, size).to(memory_format=layout)
+    for w in (
+        on_each.random(float16, filters, channels, taps, taps).to(memory_format=each)
+        for each in (layout, torch.channels_last)
+    ):
+        on_each.check("conv.conv2d", x, w, None, stride)
+        theirs = functional.conv2d(x.float(), w.float(), None, stride)
+        assert on_each.conv.conv2d(x, w, None, stride).stride() == theirs.stride()
+
+
+def test_a_seeded_sweep_of_all_three_passes_is_exact(on_each):
+    rng = random.Random(5)
+    for _ in range(25 if on_each.device == "cpu" else 120):
+        groups = rng.choice([1, 1, 1, 2, 3, 40])
+        channels, filters = (
+            groups * rng.choice([1, 2] if groups > 3 else [1, 3, 4, 8, 24, 64, 72, 128]) for _ in range(2)
+        )
+        taps, stride, padding, dilation = (
+            [rng.choice(each) for _ in range(2)]
+            for each in ([1, 2, 3, 5], [1, 1, 2, 3, 9], [0, 1, 2, 17], [1, 1, 2, 9])
+        )
+        sizes = [d * (t - 1) + rng.randint(1, 20) for t, d in zip(taps, dilation, strict=True)]
+        settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        x, w = (
+            on_each.whole(float16, rng.randint(1, 4), channels, *sizes),
+            on_each.whole(float16, filters, channels // groups, *taps),
+        )
+        x, w = (last(each) if rng.random() < 0.7 else each for each in (x, w))
+
+        wide = [each.cpu().double().requires_grad_() for each in (x, w)]
+        y = functional.conv2d(*wide, **settings)
+        grad = last(on_each.whole(float16, *y.shape))
+        results = [
+            on_each.conv.conv2d(x, w, **settings),
+            on_each.conv.conv2d_input(x.shape, w, grad, **settings),
+            on_each.conv.conv2d_weight(x, w.shape, grad, **settings),
+        ]
+        for which, (ours, theirs) in enumerate(
+            zip(results, [y, *torch.autograd.grad(y, wide, grad.cpu().double())], strict=True)
+        ):
+            assert torch.equal(ours.cpu(), theirs.half()), (which, x.shape, x.stride(), w.shape, settings)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "case", [(24, 28, 128, 256, 3, 1), (40, 30, 64, 64, 3, 1), (9, 31, 192, 136, 3, 2), (6, 100, 3, 48, 7, 2)], ids=str
+)
+def test_large_layers_take_every_tile_and_repeat_their_bits(family, case):
+    gpu = Bench("stable", "cuda")
+    batch, size, channels, filters, taps, stride = case
+    x, w = (
+        last(gpu.random(float16, batch, channels, size, size)),
+        last(gpu.random(float16, filters, channels, taps, taps)),
+    )
+    gpu.check("conv.conv2d", x, w, gpu.random(float16, filters), stride, 1)
+    grad = gpu.conv.conv2d(x, w, None, stride, 1) / 64
+    gpu.check("conv.conv2d_input", list(x.shape), w, grad, stride, 1)
+    gpu.check("conv.conv2d_weight", x, list(w.shape), grad, stride, 1)
+    assert torch.equal(*(gpu.conv.conv2d_weight(x, w.shape, grad, stride, 1) for _ in range(2)))
+    gpu.check(
+        "conv.conv2d_int8", (x * 30).to(int8), (w * 30).to(int8), gpu.random(float32, filters) / 1024, None, stride, 1
+    )
+
+
+def test_the_workspace_is_nowhere_near_an_im2col_buffer(on_gpu):
+    x, w = on_gpu.random(float16, 8, 45, 64, 64), on_gpu.random(float16, 8, 45, 7, 7)
+    op = on_gpu.conv.conv2d
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    op(x, w)
+    assert torch.cuda.max_memory_allocated() - before < 2 * x.nbytes
+
+
+def test_empty_sums_empty_batches_and_huge_ones(on_each):
+    bias, w = on_each.random(float16, 8), on_each.random(float16, 8, 4, 3, 3)
+    result = on_each.conv.conv2d(on_each.random(float16, 2, 0, 5, 5), w[:, :0], bias)
+    assert torch.equal(result, bias[:, None, None].expand(2, 8, 3, 3))
+    none = on_each.random(float16, 0, 4, 5, 5)
+    assert on_each.conv.conv2d(none, w).shape == (0, 8, 3, 3)
+    assert not on_each.conv.conv2d_weight(none, w.shape, on_each.random(float16, 0, 8, 3, 3)).any()
+    on_each.check("conv.conv2d", on_each.random(float16, 65536, 4, 3, 3), w)
+
+
+@pytest.mark.gpu
+def test_an_image_tensor_of_more_than_2_to_the_31_elements(family):
+    if torch.cuda.mem_get_info()[0] < 12e9:
+        pytest.skip("needs 12 GB of GPU memory")
+    gpu = Bench("stable", "cuda")
+    x, w = gpu.random(int8, 520, 256, 256, 64).movedim(-1, 1), last(gpu.random(int8, 64, 64, 2, 1))
+    scale = torch.full((64,), 2**-10, device="cuda")
+    result = gpu.conv.conv2d_int8(x, w, scale)
+    expected = (functional.conv2d(x[[0, -1]].cpu().double(), w.cpu().double()) / 1024).round().clamp(0, 127)
+    assert torch.equal(result[[0, -1]].cpu().double(), expected)
+    del x, result
+    torch.cuda.empty_cache()
+
+
+def test_nan_stays_within_its_group_and_its_window(on_each):
+    for channels, groups in [(48, 2), (3, 1)]:
+        x, w = (
+            last(on_each.whole(float16, 1, channels, 9, 9)),
+            last(on_each.whole(float16, 16, channels // groups, 3, 3)),
+        )
+        x[0, -1, 4, 4] = float("nan")
+        assert on_each.conv.conv2d(x, w, groups=groups).isnan().sum() == 9 * 16 // groups
+
+
+def test_an_index_out_of_range_reads_zero_and_writes_nothing(on_each):
+    rows = on_each.tensor([-1, 2, 5, 2**40, -(2**40)], int64)
+    x, w = on_each.whole(bfloat16, 5, 16), on_each.whole(bfloat16, 8, 16)
+    result = on_each.windows.routed(x, rows, w, torch.ones(5, 1, device=on_each.device))
+    assert torch.equal(result[1], x[2] @ w.T)
+    assert not result[[0, 2, 3, 4]].any()
+
+    buffer = torch.zeros(7, 8, dtype=int32, device=on_each.device)
+    on_each.windows.placed(buffer[1:6], rows[None], on_each.random(int8, 1, 5, 16), on_each.random(int8, 16, 8))
+    assert buffer.any(1).nonzero().flatten().tolist() == [3]
+
+
+def test_with_a_repeated_index_one_row_wins_whole(on_each):
+    a, b = on_each.random(int8, 2, 700, 32), on_each.random(int8, 32, 600)
+    rows, out = torch.randint(3, (2, 700), device=on_each.device), on_each.random(int32, 3, 600)
+    on_each.windows.placed(out, rows, a, b)
+    products = (a.double() @ b.double()).int()
+    assert all((products[rows == row] == out[row]).all(1).any() for row in range(3))
+
+
+def test_shapes_that_cannot_go_together_show_their_arithmetic(on):
+    x, w = on.random(float16, 1, 4, 5, 5), on.random(float16, 6, 4, 3, 3)
+    with refused("conv::conv2d: the filter is larger than the padded input in spatial dimension 1"):
+        on.conv.conv2d(x, w, dilation=[1, 3])
+    with refused("stride must be at least 1, got 0"):
+        on.conv.conv2d(x, w, stride=0)
+    with refused("padding must be at least 0, got -1"):
+        on.conv.conv2d(x, w, padding=-1)
+    with refused("the weight's first size, 6, is not a multiple of groups = 4"):
+        on.conv.conv2d(x, w[:, :1], groups=4)
+    with refused(
+        "grad_output has size 2 in spatial dimension 0, but (size + padding - dilation * (filter - 1) - 1) // stride + 1 = (5 + 0 - 1 * (3 - 1) - 1) // 1 + 1 = 3"
+    ):
+        on.conv.conv2d_input(x.shape, w, on.random(float16, 1, 6, 2, 3))
+    with refused("the input has 4 channels, but the weight's second size * groups = 3 * 1 = 3"):
+        on.conv.conv2d_weight(x, [6, 3, 3, 3], on.random(float16, 1, 6, 3, 3))
+    with refused("output_padding must be at most 1, got 2"):
+        on.windows.upsample(x.float(), w.float()[:4], output_padding=2)
+    with refused("pad's value must be one that the input's dtype holds, got -1"):
+        on.windows.zero_point(x.to(uint8), w.to(int8), -1)
+    with refused("P (from addend) must be 3, got 2"):
+        on.conv.conv2d_int32(x.to(int8), w.to(int8), on.random(int8, 1, 6, 2, 3))
+    with refused("P must be 3, which the convolution gives, got 2"):
+        on.conv.conv2d_int32(*(each.to("meta", int8) for each in (x, w, torch.empty(1, 6, 2, 3))))
