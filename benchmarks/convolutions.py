@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from opforge._reference.inputs import random_tensor
 from torch import Tensor, float16, float32, int8
 from torch.nn import functional
-
-from opforge._reference.inputs import random_tensor
 
 
 @dataclass(frozen=True)

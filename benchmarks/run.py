@@ -12,11 +12,11 @@ import opforge
 import tomllib
 import torch
 from cases import MAPS, PRODUCTS, Case, Map
+from convolutions import CONVOLUTIONS, Layer, Pass
 from opforge._bench import accepts
 from opforge._reference.description import read_definitions
 from opforge._timing import rotating_inputs, time_rivals
 from opforge._verify import check_call
-from convolutions import CONVOLUTIONS, Layer, Pass
 from overheads import measure_calls, measure_loading
 
 OPS = Path(__file__).parent.parent / "ops"

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from ._errors import OpforgeError
 from ._loader import load_description
 from ._reference.description import Choices, Definition, dtype_of, match, read_definitions
 from ._reference.eager import eager_function
-from ._reference.inputs import random_tensor
+from ._reference.inputs import random_tensor, with_layout
 from ._timing import Inputs, rotating_inputs, time_rivals
 from ._verify import check_call, describe_variant
 
@@ -62,6 +63,8 @@ def _shapes(definition: Definition, given: Sizes) -> dict[str, tuple[int, ...]]:
         raise OpforgeError(
             f"--shape needs a value for {', '.join(missing)}, as in {missing[0]}=4096 ({definition.name})"
         )
+    if 0 in (*(leading or ()), *(sizes[name] for name in definition.size_names)):
+        raise OpforgeError("with a size of 0 there is nothing to time")
     try:
         return {p.name: p.shape(leading or (), sizes) for p in definition.tensors()}
     except ZeroDivisionError:
@@ -71,9 +74,16 @@ def _shapes(definition: Definition, given: Sizes) -> dict[str, tuple[int, ...]]:
 def _make_tensors(
     definition: Definition, choices: Choices, shapes: Mapping[str, tuple[int, ...]], device: str
 ) -> Inputs:
-    return {
-        p.name: random_tensor(shapes[p.name], dtype_of(p.dtype_name, choices), device) for p in definition.tensors()
-    }
+    tensors = {}
+    for parameter in definition.tensors():
+        shape, dtype = shapes[parameter.name], dtype_of(parameter.dtype_name, choices)
+        if parameter.name in definition.indices:
+            order = torch.randperm(math.prod(shape), device=device) % shapes[definition.indices[parameter.name]][0]
+            tensors[parameter.name] = order.reshape(shape).to(dtype)
+        else:
+            layout = "channels_last" if definition.convolves else "contiguous"
+            tensors[parameter.name] = with_layout(random_tensor(shape, dtype, device), layout)
+    return tensors
 
 
 def _scalars(definition: Definition, choices: Choices, given: Sizes) -> dict[str, Any]:
@@ -81,8 +91,9 @@ def _scalars(definition: Definition, choices: Choices, given: Sizes) -> dict[str
     for parameter in definition.parameters:
         if parameter.kind == "dtype":
             scalars[parameter.name] = choices[parameter.dtype_name]
-        elif parameter.kind == "list":
-            scalars[parameter.name] = [1] * parameter.shape((), {})[0]
+        elif parameter.kind == "list" and (parameter.name in given or parameter.required):
+            values = list(given.get(parameter.name, (1,)))
+            scalars[parameter.name] = values * parameter.shape((), {})[0] if len(values) == 1 else values
         elif parameter.kind == "int" and parameter.name in given:
             scalars[parameter.name] = given[parameter.name][0]
         elif parameter.kind != "tensor" and parameter.required:
@@ -98,6 +109,7 @@ def _time_variant(
     make: Callable[[], Inputs],
 ) -> dict[str, float | None]:
     sets = rotating_inputs(make)
+    getattr(library, definition.name)(**sets[0], **scalars)  # its own error says most about sizes that do not fit
     fault = check_call(library, definitions, definition.name, **sets[0], **scalars)
     if fault:
         raise OpforgeError(f"{definition.name} is not timed, because it is wrong: {fault}")

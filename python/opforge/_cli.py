@@ -54,7 +54,9 @@ def _parser() -> argparse.ArgumentParser:
     command("check", "report mistakes, or each op's schema and kernels")
     command("verify", "compare every op with PyTorch in float64 and int64, on awkward shapes")
     bench = command("bench", "time ops beside eager PyTorch and torch.compile")
-    bench.add_argument("--shape", required=True, type=_sizes, metavar="M=4096,N=...", help="write ...=8x512 for ...")
+    bench.add_argument(
+        "--shape", required=True, type=_sizes, metavar="M=4096,N=...", help="and ...=8x512 or stride=2x1"
+    )
     bench.add_argument("--op", metavar="NAME", help="only this op")
     bench.add_argument("--json", action="store_true")
     return parser
@@ -70,8 +72,8 @@ def _sizes(text: str) -> dict[str, tuple[int, ...]]:
     sizes = {}
     for item in filter(None, text.replace(" ", "").split(",")):
         name, _, value = item.partition("=")
-        numbers = value.split("x") if name == "..." else [value]
-        if not all(number.isdecimal() and int(number) > 0 for number in numbers) or name in sizes:
-            raise argparse.ArgumentTypeError(f"'{item}' should give a size, once, a positive value, as in M=4096")
+        numbers = value.split("x")
+        if not all(number.isdecimal() for number in numbers) or name in sizes:
+            raise argparse.ArgumentTypeError(f"'{item}' should give a size, once, a whole number, as in M=4096")
         sizes[name] = tuple(int(number) for number in numbers)
     return sizes

@@ -76,7 +76,15 @@ OPFORGE_HOST_DEVICE T where(bool condition, T if_true, T if_false) {
 
 template <typename T>
 OPFORGE_HOST_DEVICE T relu(T x) {
-  return x < T{0} ? T{0} : x;
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kSame<T, float>) {
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+    return x;
+  } else
+#endif
+  {
+    return x < T{0} ? T{0} : x;
+  }
 }
 
 template <typename T>

@@ -36,6 +36,14 @@ constexpr TileShape tile_of(const KernelChoice& kernel) {
   return kernel.family == Family::kSm80 ? kSm80Tiles[kernel.tile] : kSimtTiles[kernel.tile];
 }
 
+// A small B that every tile shares stays in Hopper's ring of stages. Fetched anew for each tile, its few lines
+// would be asked of L2 by every block at once.
+constexpr int kMostKeptSteps = 4;
+
+constexpr bool can_keep_b(const GemmShape& shape, const KernelChoice& kernel, int steps) {
+  return shape.n <= tile_of(kernel).columns && shape.batches() == 1 && kernel.splits == 1 && steps <= kMostKeptSteps;
+}
+
 // What planning needs to know of a MatrixProduct.
 struct ProductKind {
   int operand_bytes;
@@ -186,7 +194,8 @@ inline Candidate choose_within(Family family, const GemmProblem& problem, const 
   for (int tile = 0; tile < count_tile_shapes(family); ++tile) {
     if (!kind.is_built_with(family, tile)) continue;
     const bool can_pair = family == Family::kSm90 && shape.m > kSm90Tiles[tile].rows &&
-                          kSm90Tiles[tile].columns > kPanelLines && gpu.multiprocessors > 1;
+                          kSm90Tiles[tile].columns > kPanelLines && gpu.multiprocessors > 1 &&
+                          !can_keep_b(shape, {family, tile}, count_steps(family, kind, shape.k));
     for (int cluster = 1; cluster <= (can_pair ? 2 : 1); ++cluster) {
       const KernelChoice whole = {family, tile, cluster, 1};
       consider(whole);

@@ -36,6 +36,8 @@ class Odometer {
                 third.remainder < limits_[3]};
   }
 
+  OPFORGE_HOST_DEVICE constexpr int limit(int axis) const { return limits_[axis]; }
+
   // Adds an amount that divides the last extent, without dividing. `inside` is left as it was.
   OPFORGE_HOST_DEVICE constexpr void advance(Digits& digits, int amount) const {
     digits.at[3] += amount;
@@ -120,14 +122,18 @@ struct Patches {
     return place;
   }
 
-  // The element's address, `fill` in the padding that has a value, and null wherever it reads as 0.
-  template <typename T>
-  OPFORGE_HOST_DEVICE const T* find(const Place& a, const Place& b, int group, const T* fill) const {
+  OPFORGE_HOST_DEVICE bool is_inside(const Place& a, const Place& b) const {
     bool inside = true;
     for (int axis = 0; axis < kSpatialAxes; ++axis) {
       inside &= static_cast<unsigned>(a.pixel[axis] + b.pixel[axis]) < static_cast<unsigned>(slides[axis].size);
     }
-    if (!inside) return has_fill && is_filled(a, b) ? fill : nullptr;
+    return inside;
+  }
+
+  // The element's address, `fill` in the padding that has a value, and null wherever it reads as 0.
+  template <typename T>
+  OPFORGE_HOST_DEVICE const T* find(const Place& a, const Place& b, int group, const T* fill) const {
+    if (!is_inside(a, b)) return has_fill && is_filled(a, b) ? fill : nullptr;
 
     int64_t offset = a.offset + b.offset;
     if (gather.data != nullptr) {

@@ -7,6 +7,7 @@
 namespace opforge OPFORGE_HIDDEN {
 
 constexpr int kPackThreads = 256;
+constexpr int kPackSlabs = 4;  // a thread works out its place once for this many
 
 struct PackArguments {
   const void* source;
@@ -16,6 +17,8 @@ struct PackArguments {
   Divisor extents[4];  // of axes 2 to 5, the last in runs
   int sizes[5];        // of axes 1 to 5
   int leads[5];
+  int steps[5];
+  int row_step;
   int64_t strides[6];
 };
 
@@ -25,13 +28,16 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
   const int run = blockIdx.x * kPackThreads + threadIdx.x;
   int rest = run;
   int channel = 0;
+  int rows_down = 0;
   int64_t offset = 0;
   bool inside = true;
 #pragma unroll
   for (int axis = 5; axis >= 1; --axis) {
     const Divisor::Result divided = axis > 1 ? arguments.extents[axis - 2].divide(rest) : Divisor::Result{0, rest};
-    const int index = axis == 5 ? divided.remainder * kRun : divided.remainder - arguments.leads[axis - 1];
+    const int index =
+        divided.remainder * arguments.steps[axis - 1] - arguments.leads[axis - 1] + (axis == 2 ? rows_down : 0);
     if (axis == 5) channel = index;
+    if (axis == 4) rows_down = index * arguments.row_step;
     inside &= static_cast<unsigned>(index) < static_cast<unsigned>(arguments.sizes[axis - 1]);
     offset += index * arguments.strides[axis];
     rest = divided.quotient;
@@ -40,13 +46,23 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
 
   await_previous_kernel();
   if (run >= arguments.slab_runs) return;
-#pragma unroll 4
-  for (int64_t slab = blockIdx.y; slab < arguments.slabs; slab += gridDim.y) {
-    const Bits* __restrict__ source = static_cast<const Bits*>(arguments.source) + slab * arguments.strides[0] + offset;
-    Packed<Bits, kRun> elements = {};
+  for (int64_t first = int64_t{blockIdx.y} * kPackSlabs; first < arguments.slabs; first += gridDim.y * kPackSlabs) {
+    Bits held[kPackSlabs][kRun] = {};
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) elements.fill(i, i < count ? __ldg(source + i * arguments.strides[5]) : Bits{});
-    static_cast<Packed<Bits, kRun>*>(arguments.destination)[slab * arguments.slab_runs + run] = elements;
+    for (int slab = 0; slab < kPackSlabs; ++slab) {
+      const Bits* source = static_cast<const Bits*>(arguments.source) + (first + slab) * arguments.strides[0] + offset;
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) {
+        if (i < count && first + slab < arguments.slabs) held[slab][i] = source[i * arguments.strides[5]];
+      }
+    }
+#pragma unroll
+    for (int slab = 0; slab < kPackSlabs && first + slab < arguments.slabs; ++slab) {
+      Packed<Bits, kRun> elements = {};
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) elements.fill(i, held[slab][i]);
+      static_cast<Packed<Bits, kRun>*>(arguments.destination)[(first + slab) * arguments.slab_runs + run] = elements;
+    }
   }
 }
 

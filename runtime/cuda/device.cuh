@@ -79,7 +79,6 @@ struct Grid {
   int shared_bytes = 0;
   int cluster = 1;
   int rows = 1;
-  int layers = 1;
 };
 
 // Launches kernels on the caller's stream.
@@ -117,7 +116,7 @@ class Launcher {
   void start(const void* kernel, const Grid& grid, const void* arguments) const {
     cudaLaunchAttribute attributes[2] = {};
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(grid.blocks, grid.rows, grid.layers);
+    config.gridDim = dim3(grid.blocks, grid.rows);
     config.blockDim = dim3(grid.threads);
     config.dynamicSmemBytes = grid.shared_bytes;
     config.stream = static_cast<cudaStream_t>(context_.stream());

@@ -1,5 +1,5 @@
-// The kernel for depthwise convolutions and other tiny groups, which would leave a tile nearly empty.
-// A warp takes one row, and its lanes run along the channels of all groups, which channels-last keeps together.
+// The kernel for depthwise convolutions and other tiny groups, which would leave a tile nearly empty. A thread takes
+// a few rows by a vector of columns, counted across all groups, which channels-last keeps side by side.
 #pragma once
 
 #include "finish.cuh"
@@ -8,66 +8,155 @@ namespace opforge OPFORGE_HIDDEN {
 namespace direct {
 
 constexpr int kWarps = 8;
-constexpr int kLaneColumns = 4;  // they share the arithmetic that finds a pixel
-constexpr int kWarpColumns = kLaneColumns * kWarpSize;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kRows = 4;  // they share the loads of B
+
+template <typename Product>
+constexpr int kWidth = sizeof(typename Product::A) == 1 ? 8 : 16 / sizeof(typename Product::A);
+
+// For a filter's gradient the warps of a block share its results, and each takes a part of the long sum.
+template <typename Product>
+constexpr int kBlockItems = Product::kSumsPositions ? kWarpSize : kThreads;
 
 template <typename Epilogue>
 struct Arguments {
   PatchMatrix<typename Epilogue::Product> a;
   Matrix b;
   GemmTask<Epilogue> task;
+  Divisor chunks;  // vectors in a row
   Divisor group_columns;
+  bool writes_vectors;
 };
 
-template <typename Epilogue>
-__global__ void __launch_bounds__(kWarps* kWarpSize) convolve(const __grid_constant__ Arguments<Epilogue> arguments) {
-  using A = typename Epilogue::Product::A;
-  using B = typename Epilogue::Product::B;
+// Leaves the block's total in the first warp, adding in a fixed order.
+template <typename Sum, int kColumns>
+OPFORGE_DEVICE void add_across_warps(Sum (&sums)[kRows][kColumns]) {
+  __shared__ Sum parts[kWarps][kColumns][kWarpSize];
+  const int warp = warp_index();
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) {
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) parts[warp][i][lane_index()] = sums[row][i];
+    __syncthreads();
+#pragma unroll 1
+    for (int other = 1; warp == 0 && other < kWarps; ++other) {
+#pragma unroll
+      for (int i = 0; i < kColumns; ++i) sums[row][i] += parts[other][i][lane_index()];
+    }
+    __syncthreads();
+  }
+}
+
+// `places` are the group and the column within it; past the last column they repeat it.
+template <typename Epilogue, typename Sum, int kColumns>
+OPFORGE_DEVICE void finish_row(const Arguments<Epilogue>& arguments, const Sum (&sums)[kColumns], int row,
+                               const Divisor::Result (&places)[kColumns], int columns) {
   using Accumulator = typename Epilogue::Product::Accumulator;
-  using Sum = Either<kIsFloat<Accumulator>, Accumulator, uint32_t>;  // integer sums wrap
+  using Result = typename Epilogue::Result;
   const GemmTask<Epilogue>& task = arguments.task;
+  if (task.partials != nullptr) {
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) {
+      const int slab = blockIdx.y * task.shape.batches() + places[i].quotient;
+      if (i < columns) task.partials[(slab * task.shape.m + row) * task.shape.n + places[i].remainder] = sums[i];
+    }
+    return;
+  }
+
+  const auto offsets = task.output.locate(row);
+  if (offsets.out < 0) return;
+  const auto target = [&](int i) {
+    return task.output.out.template at<Result>({0, places[i].quotient}, 0, places[i].remainder) + offsets.out;
+  };
+  Packed<Result, kColumns> results = {};
+#pragma unroll
+  for (int i = 0; i < kColumns; ++i) {
+    results.fill(i, task.output.evaluate(static_cast<Accumulator>(sums[i]), {0, places[i].quotient}, offsets,
+                                         places[i].remainder));
+  }
+  if (arguments.writes_vectors) {
+    *reinterpret_cast<Packed<Result, kColumns>*>(target(0)) = results;
+  } else {
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) {
+      if (i < columns) *target(i) = results[i];
+    }
+  }
+}
+
+template <typename Epilogue, bool kReadsVectors>
+__global__ void __launch_bounds__(kThreads, kReadsVectors ? 2 : 1)
+    convolve(const __grid_constant__ Arguments<Epilogue> arguments) {
+  using Product = typename Epilogue::Product;
+  using A = typename Product::A;
+  using B = typename Product::B;
+  using Sum = Either<kIsFloat<A>, typename Product::Accumulator, uint32_t>;  // integer sums wrap
+  constexpr int kColumns = kWidth<Product>;
+  constexpr int kParts = kThreads / kBlockItems<Product>;
+  const GemmShape& shape = arguments.task.shape;
   const Patches& patches = arguments.a.patches;
-  const int row = blockIdx.x * kWarps + warp_index();
-  const int columns = task.shape.batches() * task.shape.n;
-  const auto k = static_cast<int>(task.shape.k);
-  const int k_per_split = ceil_div<int>(k, gridDim.z);
-  const int first_k = blockIdx.z * k_per_split;
-  const Patches::Place own = arguments.a.row(row);
+
+  const Divisor::Result item =
+      arguments.chunks.divide(blockIdx.x * kBlockItems<Product> + threadIdx.x % kBlockItems<Product>);
+  const int first_row = item.quotient * kRows;
+  const int first_column = item.remainder * kColumns;
+  const int columns = shape.batches() * shape.n - first_column;
+  Patches::Place rows[kRows];
+  Divisor::Result places[kColumns];
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) rows[row] = arguments.a.row(first_row + row);
+#pragma unroll
+  for (int i = 0; i < kColumns; ++i) {
+    places[i] = kReadsVectors ? Divisor::Result{first_column + i, 0}
+                              : arguments.group_columns.divide(first_column + smaller(i, columns - 1));
+  }
+  const int per_split = ceil_div<int>(static_cast<int>(shape.k), gridDim.y);
+  const int end = smaller<int>(static_cast<int>(shape.k), (blockIdx.y + 1) * per_split);
   await_previous_kernel();
-  if (row >= task.shape.m) return;
 
-  for (int first = blockIdx.y * kWarpColumns + lane_index(); first < columns; first += gridDim.y * kWarpColumns) {
-    Divisor::Result places[kLaneColumns];
-    const B* b[kLaneColumns];
+  Sum sums[kRows][kColumns] = {};
+#pragma unroll 1
+  for (int k = blockIdx.y * per_split + threadIdx.x / kBlockItems<Product>; k < end; k += kParts) {
+    const Patches::Place column = arguments.a.column(k);
+    const auto b_at = [&](int i) {
+      return arguments.b.template at<const B>({0, places[i].quotient}, places[i].remainder, k);
+    };
+    Packed<A, kColumns> a[kRows] = {};
+    Packed<B, kColumns> b = {};
+    if constexpr (kReadsVectors) b = *reinterpret_cast<const Packed<B, kColumns>*>(b_at(0));
 #pragma unroll
-    for (int i = 0; i < kLaneColumns; ++i) {
-      places[i] = arguments.group_columns.divide(smaller(first + i * kWarpSize, columns - 1));
-      b[i] = arguments.b.template at<const B>({0, places[i].quotient}, places[i].remainder, 0);
-    }
-
-    Sum sums[kLaneColumns] = {};
-#pragma unroll 3
-    for (int index = first_k; index < smaller(k, first_k + k_per_split); ++index) {
-      const A* pixel = patches.find(own, arguments.a.column(index), 0, &arguments.a.fill);
-      const int64_t group_stride = pixel == &arguments.a.fill ? 0 : patches.image.group_stride;
+    for (int i = 0; !kReadsVectors && i < kColumns; ++i) b.fill(i, *b_at(i));
 #pragma unroll
-      for (int i = 0; i < kLaneColumns; ++i) {
-        const A element = pixel == nullptr ? A{} : pixel[places[i].quotient * group_stride];
-        sums[i] += static_cast<Sum>(widen(element)) * static_cast<Sum>(widen(b[i][index * arguments.b.column_stride]));
-      }
-    }
-
-#pragma unroll
-    for (int i = 0; i < kLaneColumns; ++i) {
-      if (first + i * kWarpSize >= columns) break;
-      const auto [group, column] = places[i];
-      if (task.partials == nullptr) {
-        task.output.store(static_cast<Accumulator>(sums[i]), {0, group}, task.output.locate(row), column);
+    for (int row = 0; row < kRows; ++row) {
+      if constexpr (kReadsVectors) {
+        const auto* pixels =
+            static_cast<const A*>(patches.image.data) + first_column + rows[row].offset + column.offset;
+        if (patches.is_inside(rows[row], column)) a[row] = *reinterpret_cast<const Packed<A, kColumns>*>(pixels);
       } else {
-        const int slab = blockIdx.z * task.shape.batches() + group;
-        task.partials[(slab * task.shape.m + row) * task.shape.n + column] = static_cast<Accumulator>(sums[i]);
+        const A* pixel = patches.find(rows[row], column, 0, &arguments.a.fill);
+        const int64_t group_stride = pixel == &arguments.a.fill ? 0 : patches.image.group_stride;
+#pragma unroll
+        for (int i = 0; i < kColumns; ++i)
+          a[row].fill(i, pixel == nullptr ? A{} : pixel[places[i].quotient * group_stride]);
       }
     }
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) {
+      const auto weight = static_cast<Sum>(widen(b[i]));
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) sums[row][i] += static_cast<Sum>(widen(a[row][i])) * weight;
+    }
+  }
+
+  if constexpr (kParts > 1) add_across_warps(sums);
+  if (threadIdx.x >= kBlockItems<Product>) return;
+    // The loop stays rolled, so the sums move up to be reached.
+#pragma unroll 1
+  for (int row = first_row; row < smaller(first_row + kRows, shape.m); ++row) {
+    finish_row(arguments, sums[0], row, places, columns);
+#pragma unroll
+    for (int i = 0; i < (kRows - 1) * kColumns; ++i)
+      sums[i / kColumns][i % kColumns] = sums[i / kColumns + 1][i % kColumns];
   }
 }
 

@@ -90,30 +90,41 @@ OPFORGE_DEVICE void finish_column(InputList<In...>, Indices<kPosition...>, const
   }(ColumnReader<In, kRows>(output.inputs[kPosition], batch, first_row, column)...);
 }
 
-// For rows that no single stride reaches: each lane locates one row, and tells the others.
+// For rows that no single stride reaches: each lane locates one row, and tells the others. Lanes run along the
+// columns where those are many, and dense in the result, and otherwise down the rows.
 template <typename Epilogue, typename Accumulator>
-OPFORGE_DEVICE void finish_mapped_column(const GemmOutput<Epilogue>& output, BatchIndex batch, int first_row,
-                                         int column, bool has_column, const Accumulator* sums) {
+OPFORGE_DEVICE void finish_mapped_patch(const GemmTask<Epilogue>& task, BatchIndex batch, int first_row,
+                                        int first_column, const Accumulator* patch) {
   using Result = typename Epilogue::Result;
-  constexpr int kRows = 4;
+  constexpr int kInFlight = 4;
+  const GemmOutput<Epilogue>& output = task.output;
+  const int columns = task.shape.n - first_column;
+  const bool along_columns = output.out.column_stride == 1 && columns > kPatchRows;
+  const int passes = along_columns ? kPatchRows : smaller(ceil_div(columns, 2), kPatchRows);
   const auto own = output.locate(first_row + lane_index() % kPatchRows);
-  Result* out = output.out.template at<Result>(batch, 0, column);
+  Result* out = output.out.template at<Result>(batch, 0, first_column);
+
+  // What is not stored is computed all the same, from elements that exist: a branch would serialise the loads.
 #pragma unroll 1
-  for (int base = 0; base < kPatchRows; base += kRows) {
-    int64_t targets[kRows];
-    Result results[kRows];
+  for (int base = 0; columns > 0 && base < passes; base += kInFlight) {
+    int64_t targets[kInFlight];
+    Result results[kInFlight];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      auto row = own;
-      row.out = __shfl_sync(~0U, own.out, base + i);
+    for (int i = 0; i < kInFlight; ++i) {
+      const int row = along_columns ? base + i : lane_index() % kPatchRows;
+      const int column = along_columns ? lane_index() : 2 * (base + i) + lane_index() / kPatchRows;
+      auto offsets = own;
+      offsets.out = __shfl_sync(~0U, own.out, row);
 #pragma unroll
-      for (int input = 0; input < Epilogue::Inputs::kCount; ++input)
-        row.inputs[input] = __shfl_sync(~0U, own.inputs[input], base + i);
-      targets[i] = has_column ? row.out : -1;
-      if (targets[i] >= 0) results[i] = output.evaluate(sums[(base + i) * kPatchPitch], batch, row, column);
+      for (int input = 0; input < Epilogue::Inputs::kCount; ++input) {
+        offsets.inputs[input] = __shfl_sync(~0U, own.out < 0 ? 0 : own.inputs[input], row);
+      }
+      targets[i] = offsets.out >= 0 && column < columns ? offsets.out + column * output.out.column_stride : -1;
+      results[i] = output.evaluate(patch[row * kPatchPitch + column], batch, offsets,
+                                   first_column + smaller(column, columns - 1));
     }
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
+    for (int i = 0; i < kInFlight; ++i) {
       if (targets[i] >= 0) out[targets[i]] = results[i];
     }
   }
@@ -140,7 +151,7 @@ OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& wor
       if (row < rows) task.partials[first + row * task.shape.n] = held[row];
     }
   } else if constexpr (Epilogue::Product::kReadsPatches) {
-    finish_mapped_column(task.output, work.batch, first_row, column, column < task.shape.n, sums);
+    finish_mapped_patch(task, work.batch, first_row, first_column, patch);
   } else if (rows > 0) {
     finish_column(Inputs{}, typename Inputs::Positions{}, task.output, work.batch, first_row, rows, column, sums);
   }

@@ -14,7 +14,7 @@ constexpr int kMaxGridRows = 65535;
 template <typename T>
 void launch_pack(const Launcher& launcher, const PackPlan& plan, void* destination) {
   using Bits = typename Packed<T, 1>::Bits;
-  constexpr int kLongRun = 8 / sizeof(T);
+  constexpr int kLongRun = sizeof(T) == 8 ? 1 : 4;
   const int run = plan.axes[5].extent % kLongRun == 0 ? kLongRun : 1;
   PackArguments arguments = {plan.source, destination, plan.axes[0].extent, static_cast<int>(plan.stride_of(0) / run)};
   for (int axis = 0; axis < 6; ++axis) {
@@ -22,11 +22,12 @@ void launch_pack(const Launcher& launcher, const PackPlan& plan, void* destinati
     arguments.strides[axis] = own.stride;
     if (axis >= 1) arguments.sizes[axis - 1] = static_cast<int>(own.size);
     if (axis >= 1) arguments.leads[axis - 1] = own.lead;
+    if (axis >= 1) arguments.steps[axis - 1] = axis == 5 ? run : own.step;
     if (axis >= 2) arguments.extents[axis - 2] = Divisor(static_cast<int>(own.extent / (axis == 5 ? run : 1)));
   }
-  // Given slabs enough, a thread works out its place once for four of them.
+  arguments.row_step = plan.row_step;
   Grid grid = {ceil_div(arguments.slab_runs, kPackThreads), kPackThreads};
-  grid.rows = static_cast<int>(smaller<int64_t>(ceil_div<int64_t>(arguments.slabs, 4), kMaxGridRows));
+  grid.rows = static_cast<int>(smaller<int64_t>(ceil_div<int64_t>(arguments.slabs, kPackSlabs), kMaxGridRows));
   if (run == 1) {
     launcher.launch<pack<Bits, 1>>(grid, arguments);
   } else {
@@ -46,12 +47,39 @@ inline void launch_claims(const Launcher& launcher, const ConvProblem& problem, 
 }
 
 template <typename Epilogue>
-void launch_direct(const Launcher& launcher, const direct::Arguments<Epilogue>& arguments) {
-  const GemmShape& shape = arguments.task.shape;
-  Grid grid = {ceil_div(shape.m, direct::kWarps), direct::kWarps * kWarpSize};
-  grid.rows = smaller(ceil_div(shape.batches() * shape.n, direct::kWarpColumns), kMaxGridRows);
-  grid.layers = arguments.task.schedule.splits();
-  launcher.launch<direct::convolve<Epilogue>>(grid, arguments);
+void launch_direct(const Launcher& launcher, const PatchMatrix<typename Epilogue::Product>& a, const Matrix& b,
+                   const GemmTask<Epilogue>& task) {
+  using Product = typename Epilogue::Product;
+  constexpr int kWidth = direct::kWidth<Product>;
+  const GemmShape& shape = task.shape;
+  const int columns = shape.batches() * shape.n;
+  const auto are_vectors = [&](const void* data, size_t element_bytes, std::initializer_list<int64_t> strides) {
+    bool aligned = columns % kWidth == 0 && reinterpret_cast<uintptr_t>(data) % (kWidth * element_bytes) == 0;
+    for (const int64_t stride : strides) aligned = aligned && stride % kWidth == 0;
+    return aligned && shape.n == 1;
+  };
+  const Laid& image = a.patches.image;
+  const int64_t* in = image.strides;
+  const int64_t* out = task.output.map.strides[0];
+  const bool reads_vectors = a.patches.gather.data == nullptr && !a.patches.has_fill && a.patches.channels == 1 &&
+                             image.group_stride == 1 && b.inner_stride == 1 &&
+                             are_vectors(image.data, sizeof(typename Product::A), {in[0], in[1], in[2], in[3]}) &&
+                             are_vectors(b.data, sizeof(typename Product::B), {b.column_stride});
+  const bool writes_vectors =
+      task.output.map.scatter.data == nullptr && task.output.out.inner_stride == 1 &&
+      are_vectors(task.output.out.data, sizeof(typename Epilogue::Result), {out[0], out[1], out[2], out[3]});
+
+  const int chunks = ceil_div(columns, kWidth);
+  const int64_t items = int64_t{chunks} * ceil_div(shape.m, direct::kRows);
+  if (items > INT32_MAX - direct::kThreads) fail({"a depthwise convolution may have at most 2**34 results"});
+  Grid grid = {ceil_div(static_cast<int>(items), direct::kBlockItems<Product>), direct::kThreads};
+  grid.rows = task.schedule.splits();
+  const direct::Arguments<Epilogue> arguments = {a, b, task, Divisor(chunks), Divisor(shape.n), writes_vectors};
+  if (reads_vectors) {
+    launcher.launch<direct::convolve<Epilogue, true>>(grid, arguments);
+  } else {
+    launcher.launch<direct::convolve<Epilogue, false>>(grid, arguments);
+  }
 }
 
 // The im2col box holds the first pixel of each position; a tap is an offset from it.
@@ -84,14 +112,22 @@ inline sm90::TensorMap encode_im2col_map(const ConvProblem& problem, int bytes, 
 // The first operand, as each family's kernel takes it.
 template <typename Product>
 struct PatchSource {
-  const ConvProblem& problem;
+  const ConvPlan& plan;
   PatchMatrix<Product> matrix;
   const void* fill;
 
   sm90::PatchOperand for_sm90(int tile_rows) const {
     const int box_pixels = Product::kSumsPositions ? kPanelLines : tile_rows;
-    return {encode_im2col_map(problem, sizeof(typename Product::A), box_pixels), box_pixels * kLineBytes,
-            Product::kSumsPositions, matrix.patches};
+    return {encode_im2col_map(plan.reading, sizeof(typename Product::A), box_pixels),
+            box_pixels * kLineBytes,
+            Product::kSumsPositions,
+            matrix.patches,
+            plan.b_by_taps,
+            plan.reverses_taps};
+  }
+  GemmShape shape_of_b() const {
+    const int* terms = plan.reading.terms;
+    return plan.b_by_taps ? GemmShape{1, plan.shape.n, terms[3], terms[1], terms[2]} : plan.shape;
   }
   sm80::PatchOperand for_sm80() const { return {matrix.patches, fill, Product::kSumsPositions}; }
   PatchMatrix<Product> for_simt() const { return matrix; }
@@ -125,11 +161,10 @@ void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext
   if (problem.scatter.data != nullptr) detail::launch_claims(launcher, problem, last_writers);
 
   const GemmTask<Epilogue> task = detail::make_task(
-      plan.shape, plan.gemm, output_of(epilogue, problem, plan.term_extents, last_writers), workspace);
-  const detail::PatchSource<Product> a = {
-      plan.reading, {patches_of(plan.reading, plan.channel_pitch), fill}, fill_chunk};
+      plan.shape, plan.gemm, output_of(epilogue, plan.writing, plan.term_extents, last_writers), workspace);
+  const detail::PatchSource<Product> a = {plan, {patches_of(plan.reading, plan.channel_pitch), fill}, fill_chunk};
   if (plan.is_direct) {
-    detail::launch_direct<Epilogue>(launcher, {a.matrix, plan.gemm.b.matrix, task, Divisor(plan.shape.n)});
+    detail::launch_direct(launcher, a.matrix, plan.gemm.b.matrix, task);
   } else {
     detail::launch_main(launcher, plan.gemm, a, task);
   }

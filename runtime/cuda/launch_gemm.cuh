@@ -47,6 +47,7 @@ struct MatrixSource {
   sm90::Operand for_sm90(int tile_rows) const {
     return sm90::describe_operand(plan, shape.m, smaller(tile_rows, round_up(shape.m, 8)), shape, element_bytes);
   }
+  GemmShape shape_of_b() const { return shape; }
   sm80::Operand for_sm80() const { return {plan.matrix, plan.transposed}; }
   Matrix for_simt() const { return plan.matrix; }
 };

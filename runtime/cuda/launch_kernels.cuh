@@ -57,10 +57,18 @@ void launch_sm90(const Launcher& launcher, const GemmPlan& plan, const Source& a
   using Inputs = typename Epilogue::Inputs;
   constexpr int kOperandBytes = sizeof(typename Epilogue::Product::A);
   const GemmShape& shape = task.shape;
+  static_assert(Tile::kStages >= kMostKeptSteps);
   const int b_rows = Tile::kColumns / plan.kernel.cluster;
-  sm90::Arguments<Epilogue> arguments = {
-      a.for_sm90(Tile::kRows), sm90::describe_operand(plan.b, shape.n, b_rows, shape, kOperandBytes), {}, task,
-      plan.kernel.cluster,     can_store_through_tma(Inputs{}, typename Inputs::Positions{}, task)};
+  const int steps = plan.schedule[0].steps;
+  const bool keeps_b = plan.kernel.cluster == 1 && can_keep_b(shape, plan.kernel, steps);
+  sm90::Arguments<Epilogue> arguments = {a.for_sm90(Tile::kRows),
+                                         sm90::describe_operand(plan.b, shape.n, b_rows, a.shape_of_b(), kOperandBytes),
+                                         {},
+                                         task,
+                                         plan.kernel.cluster,
+                                         keeps_b ? Tile::kStages / steps * steps : Tile::kStages,
+                                         keeps_b,
+                                         can_store_through_tma(Inputs{}, typename Inputs::Positions{}, task)};
   if (arguments.stores_through_tma) {
     constexpr int kBytes = sizeof(typename Epilogue::Result);
     const sm90::MapRequest request = {

@@ -16,6 +16,8 @@ struct Arguments {
   TensorMap out;
   GemmTask<Epilogue> task;
   int cluster;
+  int stages;    // of the ring
+  bool keeps_b;  // each stage always holds the same step of B, which is loaded once
   bool stores_through_tma;
 };
 
@@ -41,6 +43,7 @@ struct Layout {
 template <typename Tile>
 struct Ring {
   uint32_t base;
+  int length;
   int stage = 0;
   uint32_t lap = 0;  // parity
 
@@ -51,7 +54,7 @@ struct Ring {
   OPFORGE_DEVICE uint32_t empty() const { return full() + Tile::kStages * kBarrierBytes; }
 
   OPFORGE_DEVICE void advance() {
-    if (++stage == Tile::kStages) {
+    if (++stage == length) {
       stage = 0;
       lap ^= 1;
     }
@@ -78,24 +81,27 @@ OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> rin
   constexpr int kStepElements = kLineBytes / sizeof(T);
   constexpr int kHalf = Tile::kBPanels / 2;
   const int own_half = blockIdx.x % 2 * kHalf;
-  const int bytes =
-      (arguments.a.transposed ? Tile::kAPanels : 1) * arguments.a.box_bytes + Tile::kBPanels * kPanelBytes;
+  const int a_bytes = (arguments.a.transposed ? Tile::kAPanels : 1) * arguments.a.box_bytes;
+  bool has_b = false;
 
   for_each_tile<Tile>(arguments, [&](const Work& work) {
     Loader a(arguments.a, work);
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
       const int k = step * kStepElements;
+      const StepOfB b = a.step_of_b(work, k);
       wait_for_phase(ring.empty(), ring.lap ^ 1);
-      arrive_expecting(ring.full(), bytes);
+      has_b = has_b || (arguments.keeps_b && ring.lap == 1);
+      arrive_expecting(ring.full(), a_bytes + (has_b ? 0 : Tile::kBPanels * kPanelBytes));
       a.load_step(ring.panel(0), k, ring.full());
+      if (has_b) continue;
       if (arguments.cluster == 1) {
-        load_panels<T, Tile::kBPanels, false>(ring.panel(Tile::kAPanels), arguments.b, work.batch, work.column, k,
+        load_panels<T, Tile::kBPanels, false>(ring.panel(Tile::kAPanels), arguments.b, b.batch, work.column, b.k,
                                               ring.full());
       } else if constexpr (kHalf > 0) {
         // Each block of the cluster loads half of B, for both.
-        load_panels<T, kHalf, true>(ring.panel(Tile::kAPanels + own_half), arguments.b, work.batch,
-                                    work.column + own_half * kPanelLines, k, ring.full());
+        load_panels<T, kHalf, true>(ring.panel(Tile::kAPanels + own_half), arguments.b, b.batch,
+                                    work.column + own_half * kPanelLines, b.k, ring.full());
       }
     }
   });
@@ -185,7 +191,8 @@ OPFORGE_DEVICE void consume(const Arguments<Epilogue>& arguments, Ring<Tile> rin
 
   for_each_tile<Tile>(arguments, [&](const Work& work) {
     const Strip strip = {work.batch, work.row + warp * kPatchRows, work.column};
-    if (task.partials == nullptr) prefetch_inputs<Tile::kColumns>(Inputs{}, typename Inputs::Positions{}, task, strip);
+    if (arguments.stores_through_tma)
+      prefetch_inputs<Tile::kColumns>(Inputs{}, typename Inputs::Positions{}, task, strip);
 
     // Transposition is part of the instruction, so each pairing has its own loop; they share the epilogue.
     Accumulator sums[Tile::kColumns / 2] = {};
@@ -218,7 +225,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant_
   extern __shared__ uint8_t unaligned[];
   uint8_t* shared = unaligned + (-shared_address(unaligned) & (Tile::kAlignment - 1));
   // The shuffle keeps the address in a register; otherwise it is worked out again, slowly, at every step.
-  const Ring<Tile> ring = {__shfl_sync(~0U, shared_address(shared), 0)};
+  const Ring<Tile> ring = {__shfl_sync(~0U, shared_address(shared), 0), arguments.stages};
   const int warp = warp_index();
 
   if (threadIdx.x == 0) {

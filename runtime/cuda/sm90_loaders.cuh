@@ -20,6 +20,14 @@ struct PatchOperand {
   int box_bytes;
   bool transposed;
   Patches patches;
+  bool b_by_taps;  // B's batches are the filter's height and width
+  bool reverses_taps;
+};
+
+// Where B's next step lies.
+struct StepOfB {
+  BatchIndex batch;
+  int k;
 };
 
 template <typename T, int kPanels, bool kToPair>
@@ -48,6 +56,8 @@ class MatrixLoader {
  public:
   OPFORGE_DEVICE MatrixLoader(const Operand& operand, const Work& work) : operand_(operand), work_(work) {}
 
+  OPFORGE_DEVICE StepOfB step_of_b(const Work& work, int k) const { return {work.batch, k}; }
+
   OPFORGE_DEVICE void load_step(uint32_t destination, int k, uint32_t barrier) {
     load_panels<typename Product::A, kPanels, false>(destination, operand_, work_.batch, work_.row, k, barrier);
   }
@@ -75,6 +85,14 @@ class PatchLoader {
       move_to(work.row);
       terms_[0] = patches.terms[work.first_step * kStepElements];
     }
+  }
+
+  OPFORGE_DEVICE StepOfB step_of_b(const Work& work, int k) const {
+    if (Product::kSumsPositions || !operand_.b_by_taps) return {work.batch, k};
+    const auto tap = [&](int axis) {
+      return operand_.reverses_taps ? operand_.patches.terms.limit(axis) - 1 - terms_[0].at[axis] : terms_[0].at[axis];
+    };
+    return {{tap(1), tap(2)}, terms_[0].at[3]};
   }
 
   OPFORGE_DEVICE void load_step(uint32_t destination, int k, uint32_t barrier) {

@@ -51,23 +51,19 @@ struct InputFragment {
   }
 };
 
-// Starts an input on its way before the main loop, so that the epilogue does not wait on DRAM.
+// Starts a full-sized input on its way before the main loop, so that the epilogue does not wait on DRAM. Not so
+// for vectors: every warp would ask L2 for the same few lines, and queue for them.
 template <typename In, int kColumns>
 OPFORGE_DEVICE void prefetch_input(const Matrix& input, const GemmShape& shape, const Strip& strip) {
   using T = typename In::Element;
   constexpr int kLineElements = kLineBytes / sizeof(T);
-  constexpr int kRows = In::kByRow ? kPatchRows : 1;
-  constexpr int kLinesAcross = In::kByColumn ? ceil_div(kColumns, kLineElements) : 1;
-  if (input.data == nullptr) return;
-  for (int line = lane_index(); line < kRows * kLinesAcross; line += kWarpSize) {
-    const int row = strip.row + line / kLinesAcross;
-    const int column = strip.column + line % kLinesAcross * kLineElements;
-    if (row >= shape.m || column >= shape.n) continue;
-    const T* address = input.at<const T>(strip.batch, row, column);
-    if constexpr (In::kByRow && In::kByColumn) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-    } else {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+  constexpr int kLinesAcross = ceil_div(kColumns, kLineElements);
+  if (In::kByRow && In::kByColumn && input.data != nullptr) {
+    for (int line = lane_index(); line < kPatchRows * kLinesAcross; line += kWarpSize) {
+      const int row = strip.row + line / kLinesAcross;
+      const int column = strip.column + line % kLinesAcross * kLineElements;
+      if (row >= shape.m || column >= shape.n) continue;
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(input.at<const T>(strip.batch, row, column)));
     }
   }
 }

@@ -44,6 +44,7 @@ for channels, filters, groups, stride in [
     ops.conv.conv2d_input(x.shape, w, y, stride, 1, 1, groups)
     ops.conv.conv2d_weight(x, w.shape, y, stride, 1, 1, groups)
 ops.conv.conv2d_int8(random(int8, 2, 3, 9, 9), random(int8, 48, 3, 3, 3), random(float32, 48), None, 1, 1)
+ops.conv.conv2d(random(float16, 16, 3, 128, 128), random(float16, 8, 3, 3, 3))  # B stays in its stages
 ops.windows.zero_point(random(uint8, 2, 5, 9, 9), random(int8, 7, 5, 3, 3), 128)
 index, out_index = (torch.randint(-5, 55, (3, size, 4, 4), dtype=int32).cuda() for size in (2, 1))
 for channels in (8, 5):

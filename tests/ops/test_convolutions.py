@@ -99,7 +99,16 @@ def test_a_seeded_sweep_of_all_three_passes_is_exact(on_each):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "case", [(24, 28, 128, 256, 3, 1), (40, 30, 64, 64, 3, 1), (9, 31, 192, 136, 3, 2), (6, 100, 3, 48, 7, 2)], ids=str
+    "case",
+    [
+        (24, 28, 128, 256, 3, 1),
+        (40, 30, 64, 64, 3, 1),
+        (9, 31, 192, 136, 3, 2),
+        (64, 100, 3, 48, 7, 2),
+        (48, 60, 3, 32, 3, 1),
+        (7, 33, 1, 24, 5, 1),
+    ],
+    ids=str,
 )
 def test_large_layers_take_every_tile_and_repeat_their_bits(family, case):
     gpu = Bench("stable", "cuda")
@@ -116,6 +125,16 @@ def test_large_layers_take_every_tile_and_repeat_their_bits(family, case):
     gpu.check(
         "conv.conv2d_int8", (x * 30).to(int8), (w * 30).to(int8), gpu.random(float32, filters) / 1024, None, stride, 1
     )
+
+
+@pytest.mark.parametrize(("channels", "multiplier"), [(64, 1), (20, 1), (16, 3)])
+def test_depthwise_with_a_long_weight_gradient(on, channels, multiplier):
+    x, w = last(on.random(float16, 5, channels, 37, 30)), on.random(float16, channels * multiplier, 1, 5, 3)
+    settings = {"stride": [1, 2], "padding": 1, "groups": channels}
+    on.check("conv.conv2d", x, w, on.random(float16, len(w)), **settings)
+    grad = on.conv.conv2d(x, w, **settings)
+    on.check("conv.conv2d_input", list(x.shape), w, grad, **settings)
+    on.check("conv.conv2d_weight", x, list(w.shape), grad, **settings)
 
 
 def test_the_workspace_is_nowhere_near_an_im2col_buffer(on_gpu):
@@ -191,9 +210,8 @@ def test_shapes_that_cannot_go_together_show_their_arithmetic(on):
         on.conv.conv2d(x, w, padding=-1)
     with refused("the weight's first size, 6, is not a multiple of groups = 4"):
         on.conv.conv2d(x, w[:, :1], groups=4)
-    with refused(
-        "grad_output has size 2 in spatial dimension 0, but (size + padding - dilation * (filter - 1) - 1) // stride + 1 = (5 + 0 - 1 * (3 - 1) - 1) // 1 + 1 = 3"
-    ):
+    formula = "(size + padding - dilation * (filter - 1) - 1) // stride + 1 = (5 + 0 - 1 * (3 - 1) - 1) // 1 + 1 = 3"
+    with refused(f"grad_output has size 2 in spatial dimension 0, but {formula}"):
         on.conv.conv2d_input(x.shape, w, on.random(float16, 1, 6, 2, 3))
     with refused("the input has 4 channels, but the weight's second size * groups = 3 * 1 = 3"):
         on.conv.conv2d_weight(x, [6, 3, 3, 3], on.random(float16, 1, 6, 3, 3))

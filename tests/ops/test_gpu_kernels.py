@@ -12,8 +12,16 @@ from torch import bfloat16, float8_e4m3fn, float32, int8, int32, uint8
 
 pytestmark = pytest.mark.gpu
 
-# Between them these take every tile, with clusters, odd tile counts, several waves, and split K.
-SHAPES = [(4224, 4104, 520), (2900, 2817, 264), (520, 3848, 2056), (1000, 1000, 1000), (1, 4096, 4104), (40, 520, 9000)]
+# Between them these take every tile, with clusters, odd tile counts, several waves, split K, and a B that stays.
+SHAPES = [
+    (4224, 4104, 520),
+    (2900, 2817, 264),
+    (520, 3848, 2056),
+    (1000, 1000, 1000),
+    (1, 4096, 4104),
+    (40, 520, 9000),
+    (90001, 72, 136),
+]
 TILES = {"sm90": {"128, 256", "128, 128", "64, 128"}, "sm80": {"128, 128", "64, 128"}, "simt": {"32, 128"}}
 
 

@@ -122,6 +122,14 @@ def test_bench_times_each_variant_beside_its_peers(device, monkeypatch):
     assert all(time > 0 for row in report["results"] for time in row["microseconds"].values())
 
 
+def test_bench_takes_a_convolutions_lists(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    command = ["bench", ROOT / "ops" / "conv.op", "--op", "conv2d_input", "--shape"]
+    sizes = "N=1,K=4,C=2,R=3,S=3,P=3,Q=6,input_size=1x2x8x8"
+    assert "eager refused" not in opforge(*command, f"{sizes},stride=2x1").stdout
+    assert "grad_output has size 3 in spatial dimension 0" in opforge(*command, sizes, status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [

@@ -47,5 +47,8 @@ def scatter(table: torch.Tensor, index: torch.Tensor, values: torch.Tensor) -> t
     """A copy of the table. An index that is out of range writes nothing."""
     rows = torch.where((index >= 0) & (index < len(table)), index, len(table))
     extended = torch.cat([table, table.new_zeros(1, table.shape[1])])
-    extended[rows] = values
+    # Of the writers of one row the last wins, as it does in the kernels.
+    order = torch.arange(rows.numel(), device=rows.device)
+    last = order.new_zeros(len(extended)).scatter_reduce(0, rows.flatten().long(), order, "amax")
+    extended[rows.flatten()] = values.expand(*rows.shape, table.shape[1]).flatten(0, -2)[last[rows.flatten()]]
     return extended[:-1]

@@ -17,7 +17,7 @@ def random_tensor(shape: tuple[int, ...], dtype: torch.dtype, device: str | torc
 
 
 def random_index(shape: tuple[int, ...], dtype: torch.dtype, device: str, rows: int) -> torch.Tensor:
-    """No row twice, since a scatter would then have a choice; and some indices that are out of range."""
+    """Some of them are out of range."""
     count = math.prod(shape)
     order = torch.randperm(max(count, rows) + 4, device=device)[:count] - 2
     return order.reshape(shape).to(dtype)
