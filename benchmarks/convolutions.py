@@ -12,6 +12,7 @@ from torch.nn import functional
 
 @dataclass(frozen=True)
 class Layer:
+    depthwise: bool
     batch: int
     height: int
     width: int
@@ -20,7 +21,6 @@ class Layer:
     size: int
     stride: int
     padding: int
-    depthwise: bool = False
 
     @property
     def groups(self) -> int:

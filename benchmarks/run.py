@@ -42,11 +42,11 @@ def time_product(case: Case, shape: list[int]) -> dict[str, float]:
 
 
 def time_convolution(case: Pass, group: str, shape: list[int]) -> dict[str, float]:
-    layer = Layer(*shape, depthwise=group == "depthwise")  # type: ignore[misc]
+    layer = Layer(group == "depthwise", *shape)
     sets = rotating_inputs(layer.make_tensors, case.tensors)
     op = checked_op("conv", case.op, case.arguments(layer, sets[0]))
     torch.backends.cudnn.benchmark = True
-    rivals = {
+    rivals: dict[str, Callable[..., object]] = {
         "ours": lambda **tensors: op(**case.arguments(layer, tensors)),
         "peer": functools.partial(case.peer, layer),
     }

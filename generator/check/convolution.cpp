@@ -110,6 +110,14 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
     convolution.padding.assign(rank, Size::number(0));
   }
 
+  const auto is_zero = [](const Size& size) { return size.constant() == 0; };
+  for (const auto& [slot, sizes] : {std::pair("stride", convolution.stride),
+                                    {"dilation", convolution.dilation},
+                                    {"groups", {convolution.groups}}}) {
+    if (std::ranges::any_of(sizes, is_zero))
+      throw DescriptionError(given(slot)->span, cat(slot, " must be at least 1"));
+  }
+
   const bool reads_image = kind == ConvKind::kForward || kind == ConvKind::kWeightGradient;
   if (reads_image && body_.values[a].kind == Value::Kind::kPad) a = absorb_pad(a, convolution);
   (reads_image ? convolution.image : convolution.output) = shape_of(a).sizes;

@@ -121,6 +121,16 @@ void check_index(const Value& gather, const Definition& definition, const Varian
   throw DescriptionError(index.span, cat("an index must be int32 or int64, not ", dtype.name));
 }
 
+void check_pad_value(const Value& pad, const Definition& definition, const Variant& variant) {
+  const Value& fill = definition.body.values[pad.operands[1]];
+  if (fill.kind != Value::Kind::kLiteral || !definition.body.convolution) return;
+  const DType& dtype = variant.dtype_of(definition.product_operand(0).type);
+  const double value = as_double(fill.literal);
+  const double lowest = dtype.name == "uint8" ? 0 : -128;
+  if (is_float(dtype.number) || (value == std::floor(value) && value >= lowest && value <= lowest + 255)) return;
+  throw DescriptionError(fill.span, cat("this is not a value of ", dtype.name));
+}
+
 Number plain_number(const Value& value, const Definition& definition, const Variant& variant) {
   switch (value.kind) {
     case Value::Kind::kLiteral:
@@ -151,6 +161,7 @@ std::vector<Variant> type_variants(const Definition& definition, const DTypeVari
     variant.scalar = scalar_number(definition, variant);
     for (const Parameter& parameter : signature.parameters) check_default(parameter, variant, body.product.has_value());
     for (const Value& value : body.values) {
+      if (value.kind == Value::Kind::kPad) check_pad_value(value, definition, variant);
       if (value.kind == Value::Kind::kGather) check_index(value, definition, variant);
       if (value.kind == Value::Kind::kFunction) {
         variant.types.push_back(function_type(value, body, variant));

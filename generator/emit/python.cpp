@@ -102,8 +102,8 @@ Strings derive_sizes(const Body& body, const std::string& op) {
     arguments.push_back(cat(name, '=', spell_shape({.sizes = sizes})));
   Strings lines = {fold(cat(join(names, ", "), " = _convolve(", join(arguments, ", "), ')'), 12)};
   for (const auto& [size, axis] : body.matched_sizes) {
-    lines.push_back(
-        cat("_check_derived(", op, ", ", quote(size.text()), ", ", spell_size(size.tree()), ", ", names[axis], ')'));
+    lines.push_back(cat(size.is_name() ? size.text() + " = " : "", "_check_derived(", op, ", ", quote(size.text()),
+                        ", ", spell_size(size.tree()), ", ", names[axis], ')'));
   }
   return lines;
 }

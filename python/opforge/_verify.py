@@ -1,5 +1,6 @@
 """opforge verify: every op against the oracle, on awkward shapes and layouts."""
 
+import contextlib
 import math
 import random
 from collections.abc import Iterator
@@ -10,13 +11,14 @@ import torch
 from ._generator import Description
 from ._loader import load_description
 from ._reference import oracle
-from ._reference.conv_sizes import choose_sizes
+from ._reference.conv_sizes import MisfitError, choose_sizes
 from ._reference.description import Choices, Definition, Parameter, dtype_of, dtype_text, match, read_definitions
 from ._reference.inputs import LAYOUTS, quietened, random_index, random_tensor, with_layout
 
 _Shapes = dict[str, tuple[int, ...]]
 
 _CASES = 24
+_MOST_DRAWS = 200  # of sizes that must fit a convolution, for each case
 _ODD_SIZES = (1, 2, 3, 7, 17, 33, 65, 107, 129, 257)
 _ROUND_SIZES = (16, 48, 128, 272, 528)
 _LEADING = ((), (5,), (3, 1, 2), (2, 67), (144,))
@@ -85,15 +87,14 @@ def awkward_calls(definition: Definition, choices: Choices, device: str) -> Iter
     for case in range(_CASES):
         lists: dict[str, list[int]] = {}
         if definition.convolves:
-            sizes, lists = choose_sizes(definition, choices, rng)
-            shapes: _Shapes | None = {p.name: p.shape((), sizes) for p in definition.tensors()}
+            sizes, lists, shapes = _convolution_sizes(definition, choices, rng)
         else:
             sizes = _random_sizes(definition, case, rng)
             shapes = _fitting_shapes(definition, rng.choice(_LEADING), sizes)
         if shapes is None:
             continue
 
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for parameter in definition.parameters:
             if not parameter.required and parameter.kind not in needed and case % 3 == 2:
                 continue
@@ -106,8 +107,22 @@ def awkward_calls(definition: Definition, choices: Choices, device: str) -> Iter
                     values = quietened(values) if case % 4 >= 2 else values
                 arguments[parameter.name] = with_layout(values, rng.choice(layouts) if case >= 4 else "contiguous")
             else:
-                arguments[parameter.name] = lists.get(parameter.name) or _scalar(parameter, choices, sizes, rng)
+                arguments[parameter.name] = lists.get(parameter.name) or _scalar(
+                    parameter, choices, sizes, rng, definition.padded is not None
+                )
         yield arguments
+
+
+def _convolution_sizes(
+    definition: Definition, choices: Choices, rng: random.Random
+) -> tuple[dict[str, int], dict[str, list[int]], _Shapes | None]:
+    for _ in range(_MOST_DRAWS):
+        with contextlib.suppress(MisfitError, ZeroDivisionError):
+            sizes, lists = choose_sizes(definition, choices, rng)
+            shapes = {p.name: p.shape((), sizes) for p in definition.tensors()}
+            if all(size >= 0 for shape in shapes.values() for size in shape):
+                return sizes, lists, shapes
+    return {}, {}, None
 
 
 def _random_sizes(definition: Definition, case: int, rng: random.Random) -> dict[str, int]:
@@ -134,11 +149,13 @@ def _fitting_shapes(definition: Definition, leading: tuple[int, ...], sizes: dic
         return None
 
 
-def _scalar(parameter: Parameter, choices: Choices, sizes: dict[str, int], rng: random.Random) -> Any:
+def _scalar(parameter: Parameter, choices: Choices, sizes: dict[str, int], rng: random.Random, pads: bool) -> Any:
     if parameter.kind == "list":
         return [rng.randint(1, 3) for _ in range(parameter.shape((), {})[0])]
     if parameter.kind == "dtype":
         return choices[parameter.dtype_name]
     if parameter.kind == "int":
         return sizes[parameter.name]
+    if pads:
+        return rng.choice((1, 3)) if parameter.kind != "bool" else True  # values that any dtype can be padded with
     return rng.choice({"bool": (False, True), "float": (0.1, 1.75, -0.6), "Scalar": (2, -3, 5)}[parameter.kind])

@@ -192,9 +192,11 @@ inline Candidate choose_within(Family family, const GemmProblem& problem, const 
     if (cycles < best.cycles) best = {kernel, cycles};
   };
   for (int tile = 0; tile < count_tile_shapes(family); ++tile) {
-    if (!kind.is_built_with(family, tile)) continue;
-    const bool can_pair = family == Family::kSm90 && shape.m > kSm90Tiles[tile].rows &&
-                          kSm90Tiles[tile].columns > kPanelLines && gpu.multiprocessors > 1 &&
+    // A tall tile hides the latency of short sums, but would load more than a square one for a second column.
+    const TileShape own = tile_of({family, tile});
+    if (!kind.is_built_with(family, tile) || (own.rows > 2 * own.columns && shape.n > own.columns)) continue;
+    const bool can_pair = family == Family::kSm90 && shape.m > own.rows && own.columns > kPanelLines &&
+                          gpu.multiprocessors > 1 &&
                           !can_keep_b(shape, {family, tile}, count_steps(family, kind, shape.k));
     for (int cluster = 1; cluster <= (can_pair ? 2 : 1); ++cluster) {
       const KernelChoice whole = {family, tile, cluster, 1};

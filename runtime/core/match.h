@@ -49,8 +49,10 @@ class Shapes {
     const std::vector<int64_t> sizes = geometry.result_sizes();
     for (size_t axis = 0; axis < sizes.size(); ++axis)
       named_.offer({kDerivedSizes[axis], sizes[axis], "the convolution"});
-    for (const MatchedSize& matched : definition_->matched_sizes)
-      check_derived_size(geometry, matched.axis, matched.size, named_);
+    for (const auto& [size, axis] : definition_->matched_sizes) {
+      check_derived_size(geometry, axis, size, named_);
+      if (!size.name().empty()) named_.offer({size.name(), sizes[axis], "the convolution"});
+    }
     return geometry;
   }
 

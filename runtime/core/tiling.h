@@ -88,7 +88,7 @@ constexpr int kPanelBytes = kPanelLines * kLineBytes;
 OPFORGE_HOST_DEVICE constexpr int swizzled(int line, int byte) { return line * kLineBytes + (byte ^ (line % 8 * 16)); }
 
 // The kernel instances of each family, largest first. Each costs build time in every op that has it.
-constexpr TileShape kSm90Tiles[] = {{128, 256}, {128, 128}, {64, 128}, {128, 64}};
+constexpr TileShape kSm90Tiles[] = {{128, 256}, {128, 128}, {256, 64}, {64, 128}, {128, 64}};
 constexpr TileShape kSm80Tiles[] = {{128, 128}, {64, 128}};
 constexpr TileShape kSimtTiles[] = {{128, 128}, {32, 128}};
 

@@ -60,12 +60,13 @@ inline bool is_channels_last(const TensorView& tensor) {
   return has_pixels && tensor.strides[1] > 0;
 }
 
+// As PyTorch's own, also for an empty tensor.
 inline std::vector<int64_t> dense_strides(const std::vector<int64_t>& sizes, bool channels_last) {
   std::vector<int64_t> strides(sizes.size());
   int64_t stride = 1;
   const auto place = [&](size_t axis) {
     strides[axis] = stride;
-    if (__builtin_mul_overflow(stride, larger<int64_t>(sizes[axis], 1), &stride)) {
+    if (__builtin_mul_overflow(stride, larger<int64_t>(sizes[axis], channels_last ? 0 : 1), &stride)) {
       fail({"the result, of shape ", list_sizes(sizes.data(), sizes.size()), ", is too large"});
     }
   };

@@ -241,14 +241,14 @@ __global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant_
   if (arguments.cluster > 1) sync_cluster();
   await_previous_kernel();
 
-  // With three warp groups the consumers need registers that the producer can spare.
+  // Two consumer warp groups hold large tiles, and need registers that the producer can spare.
   // A block may not exit while its partner can still signal its barriers.
   if (warp < 4) {
-    if constexpr (Tile::kAPanels > 1) shrink_registers<40>();
+    if constexpr (Tile::kAPanels == 2) shrink_registers<40>();
     if (warp == 0 && is_elected()) produce(arguments, ring);
     if (arguments.cluster > 1) sync_cluster();
   } else {
-    if constexpr (Tile::kAPanels > 1) grow_registers<232>();
+    if constexpr (Tile::kAPanels == 2) grow_registers<232>();
     consume(arguments, ring, warp - 4, shared + Tile::kStages * Tile::kStageBytes + (warp - 4) * kWarpStagingBytes);
     if (arguments.cluster > 1) sync_cluster();
   }

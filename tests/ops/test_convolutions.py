@@ -219,6 +219,8 @@ def test_shapes_that_cannot_go_together_show_their_arithmetic(on):
         on.windows.upsample(x.float(), w.float()[:4], output_padding=2)
     with refused("pad's value must be one that the input's dtype holds, got -1"):
         on.windows.zero_point(x.to(uint8), w.to(int8), -1)
+    with refused("P (from the convolution) must be 4, got 5"):
+        on.windows.square_block(x.double()[..., :4], w.double()[:4], 1)
     with refused("P (from addend) must be 3, got 2"):
         on.conv.conv2d_int32(x.to(int8), w.to(int8), on.random(int8, 1, 6, 2, 3))
     with refused("P must be 3, which the convolution gives, got 2"):

@@ -18,7 +18,7 @@ _ON_INTEGERS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "
 def choose_sizes(
     definition: Definition, choices: Choices, rng: random.Random
 ) -> tuple[dict[str, int], dict[str, list[int]]]:
-    """Every size and int argument, and every list. They usually fit, but arithmetic on names can defeat this."""
+    """Every size and int argument, and every list. Raises MisfitError where this draw contradicts itself."""
     chooser = _Chooser(definition, rng)
     lists = {
         p.name: [_Setting(f"{p.name}[{i}]") for i in range(p.shape((), {})[0])]
@@ -28,11 +28,21 @@ def choose_sizes(
     arguments = {
         p.name: chooser.tensor(p.sizes) if p.kind == "tensor" else _Setting(p.name) for p in definition.parameters
     }
-    definition.body(chooser, **arguments | lists, **{name: _Setting(name) for name in definition.size_names}, **choices)
+    result = definition.body(
+        chooser, **arguments | lists, **{name: _Setting(name) for name in definition.size_names}, **choices
+    )
+    if definition.written not in (None, *definition.indices.values()):
+        chooser("add", result, arguments[str(definition.written)])
+    for declared, size in zip(definition.result_sizes, chooser("shape", result), strict=False):
+        chooser.require(chooser.read(declared), chooser.value(size))
     names = [*definition.size_names, *(p.name for p in definition.parameters if p.kind == "int")]
     return {name: chooser.value(_Setting(name)) for name in names}, {
         name: [chooser.value(item) for item in items] for name, items in lists.items()
     }
+
+
+class MisfitError(Exception):
+    pass
 
 
 class _Setting(str):
@@ -65,7 +75,7 @@ class _Chooser:
         positions = []
         for size in sizes:
             if isinstance(size, ast.expr):
-                size = self._read(size)
+                size = self.read(size)
             self.sizes.append(size)
             positions.append(1 if size == 1 else len(self.sizes) - 1)
         return torch.empty((), device="meta").expand(positions)
@@ -76,7 +86,11 @@ class _Chooser:
             return self.chosen.setdefault(size, self.defaults.get(size, 1) if wish is None else wish)
         return int(size() if callable(size) else size)
 
-    def _read(self, size: ast.expr) -> Any:
+    def require(self, size: Any, value: int) -> None:
+        if value < 1 or self.value(size, value) != value:
+            raise MisfitError
+
+    def read(self, size: ast.expr) -> Any:
         if isinstance(size, ast.Name):
             return _Setting(size.id)
         names = [node.id for node in ast.walk(size) if isinstance(node, ast.Name)]
@@ -107,7 +121,7 @@ class _Chooser:
             own = [self.sizes[t.shape[axis]] for t in tensors if t.dim() >= -axis and t.shape[axis] != 1] or [1]
             known = next((size for size in own if not isinstance(size, _Setting) or size in self.chosen), None)
             for size in own if known is not None else ():
-                self.value(size, self.value(known))
+                self.require(size, self.value(known))
             sizes.append(own[0] if known is None else known)
         return self.tensor(sizes)
 
@@ -126,10 +140,12 @@ class _Chooser:
         groups = value(call.settings.get("groups", 1), rng.choice((1, 1, 1, 2, 5, 48)))
         pool = _CHANNELS[: 3 if groups > 5 else None]
         value(output[0], value(image[0], rng.choice((1, 2, 3))) if call.kind != "transposed" else rng.choice((1, 2)))
-        value(image[0], value(output[0]))
+        self.require(image[0], value(output[0]))
         channels = rng.choice(pool)
         value(image[1], groups * (channels if callable(weight[1]) else value(weight[1], channels)))
-        value(output[1], value(weight[0], groups * rng.choice(pool)))
+        self.require(image[1], groups * value(weight[1]))
+        self.require(output[1], value(weight[0], groups * rng.choice(pool)) // groups * groups)
+        self.require(weight[0], value(output[1]))
         for axis in range(call.rank):
             pads = widths[2 * (call.rank - 1 - axis) :][:2]
             self._choose_axis(call, axis, (image[2 + axis], weight[2 + axis], output[2 + axis]), pads)
@@ -137,7 +153,7 @@ class _Chooser:
         sizes = {"forward": output, "weight": weight}.get(call.kind, image)
         result = self.tensor([lambda size=size: value(size) for size in sizes])
         if isinstance(call.bias, torch.Tensor):
-            value(self._shape(call.bias)[0], value(sizes[1]))
+            self.require(self._shape(call.bias)[0], value(sizes[1]))
         return result
 
     def _choose_axis(self, call: Convolution, axis: int, sizes: tuple[Any, Any, Any], pads: list[Any]) -> None:
@@ -155,7 +171,7 @@ class _Chooser:
         spare = self.rng.randint(0, (0, 200, 14, 6)[call.rank])
         if call.kind == "transposed":
             extra = setting("output_padding", 0, tuple(range(max(stride, dilation))))
-            self.value(image, (self.value(output, 1 + padding + spare // 2) - 1) * stride - padding + reach + extra)
+            self.require(image, (self.value(output, 1 + padding + spare // 2) - 1) * stride - padding + reach + extra)
         else:
             padded = self.value(image, reach + spare) + padding + sum(self.value(width, 1) for width in pads)
-            self.value(output, (padded - reach) // stride + 1)
+            self.require(output, (padded - reach) // stride + 1)

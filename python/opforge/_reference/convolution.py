@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn import functional
+from torch.nn import functional, grad
 
 _PARAMETERS = {
     "forward": ("input", "weight", "bias", "stride", "padding", "dilation", "groups"),
@@ -28,13 +28,13 @@ class Convolution:
     def bind(name: str, /, *positional: Any, **named: Any) -> "Convolution":
         kind = "transposed" if "transpose" in name else name.partition("_")[2] or "forward"
         given = dict(zip(_PARAMETERS[kind], positional, strict=False)) | named
-        operands = {key: given.pop(key) for key in ("input", "weight", "grad_output") if key in given}
+        operands: dict[str, Any] = {key: given.pop(key) for key in ("input", "weight", "grad_output") if key in given}
         rank = next(int(character) for character in name if character.isdigit())
         return Convolution(name, kind, rank, operands, given.pop("bias", None), given)
 
     @property
     def function(self) -> Callable[..., torch.Tensor]:
-        return getattr(torch.nn.grad if self.kind in ("input", "weight") else functional, self.name)  # type: ignore[no-any-return]
+        return getattr(grad if self.kind in ("input", "weight") else functional, self.name)  # type: ignore[no-any-return]
 
 
 def gather(table: torch.Tensor, index: torch.Tensor) -> torch.Tensor:

@@ -51,6 +51,7 @@ class Definition:
     size_names: tuple[str, ...]  # other than int arguments
     precision: str | None
     result_name: str
+    result_sizes: tuple[ast.expr, ...]  # where they are written, without any ...
     written: str | None
     product_operand: str | None
     convolves: bool
@@ -192,6 +193,7 @@ def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.
         tuple(size_names),
         precision,
         result_name,
+        _read_parameter(ast.arg("result", node.returns), None, variables).sizes,
         body.written,
         body.product_operand,
         body.convolves,

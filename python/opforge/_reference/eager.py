@@ -92,6 +92,10 @@ def _convolve(name: str, /, *positional: Any, **named: Any) -> torch.Tensor:
     return call.function(**call.operands, **bias, **call.settings)
 
 
+def _scatter(table: torch.Tensor, index: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    return table.index_put_((index,), _to(values, table.dtype))
+
+
 _OWN: dict[str, Callable[..., Any]] = {
     "add": _add,
     "mul": _mul,
@@ -100,10 +104,10 @@ _OWN: dict[str, Callable[..., Any]] = {
     "mm": _matmul,
     "linear": _linear,
     "convolve": _convolve,
-    "gather": lambda table, index: table[index],
-    "scatter": lambda table, index, values: table.index_put((index,), values.to(table.dtype)),
-    "shape": lambda input: input.shape,
-    "permute": lambda input, *positional, **named: input.permute(*positional, **named),
-    "contiguous": lambda input: input.contiguous(),
+    "gather": operator.getitem,
+    "scatter": _scatter,
+    "shape": operator.attrgetter("shape"),
+    "permute": torch.Tensor.permute,
+    "contiguous": torch.Tensor.contiguous,
     "view": lambda input, view: view(input) if isinstance(input, torch.Tensor | list | tuple) else input,
 }
