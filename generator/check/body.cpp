@@ -77,8 +77,7 @@ class BodyChecker {
 
   void write(const Statement& statement, const Expr& target) {
     const Expr& name = target.children[0];
-    const bool names_argument = name.kind == Expr::Kind::kName && !expressions_.locals().contains(name.text);
-    const std::optional<size_t> index = names_argument ? signature_.find(name.text) : std::nullopt;
+    const std::optional<size_t> index = expressions_.named_argument(name);
     if (!index || !signature_.parameters[*index].is_required_tensor()) {
       throw DescriptionError(name.span, "only a required tensor argument can be written");
     }

@@ -116,6 +116,10 @@ void ExpressionChecker::assign(const std::string& local, ValueId value) {
   if (body_.values[value].name.empty()) body_.values[value].name = local;
 }
 
+std::optional<size_t> ExpressionChecker::named_argument(const Expr& expr) const {
+  return expr.kind == Expr::Kind::kName && !locals_.contains(expr.text) ? signature_.find(expr.text) : std::nullopt;
+}
+
 ValueId ExpressionChecker::check_name(const Expr& name) {
   if (locals_.contains(name.text)) return locals_.at(name.text);
   if (const std::optional<size_t> index = signature_.find(name.text)) {
@@ -223,8 +227,7 @@ TypeName ExpressionChecker::check_target_type(const Expr& expr) const {
   // x.dtype, or a dtype argument.
   const bool of_tensor = expr.kind == Expr::Kind::kAttribute && expr.text == "dtype";
   const Expr& name = of_tensor ? expr.children[0] : expr;
-  const bool names_argument = name.kind == Expr::Kind::kName && !locals_.contains(name.text);
-  if (const std::optional<size_t> index = names_argument ? signature_.find(name.text) : std::nullopt) {
+  if (const std::optional<size_t> index = named_argument(name)) {
     const Parameter& parameter = signature_.parameters[*index];
     if (of_tensor ? parameter.is_tensor() : parameter.kind == Parameter::Kind::kDType) return parameter.type;
   }
@@ -421,8 +424,7 @@ ValueId ExpressionChecker::add(Value value) {
 }
 
 const Parameter* ExpressionChecker::as_list_argument(const Expr& expr) const {
-  const bool names_argument = expr.kind == Expr::Kind::kName && !locals_.contains(expr.text);
-  const std::optional<size_t> index = names_argument ? signature_.find(expr.text) : std::nullopt;
+  const std::optional<size_t> index = named_argument(expr);
   return index && signature_.parameters[*index].kind == Parameter::Kind::kIntList ? &signature_.parameters[*index]
                                                                                   : nullptr;
 }

@@ -21,6 +21,9 @@ class ExpressionChecker {
   ValueId apply_operator(std::string_view symbol, std::vector<ValueId> operands, Span span);
 
   void assign(const std::string& local, ValueId value);
+
+  // The argument that `expr` names, unless a local hides it.
+  std::optional<size_t> named_argument(const syntax::Expr& expr) const;
   const std::map<std::string, ValueId>& locals() const { return locals_; }
 
  private:

@@ -71,6 +71,14 @@ struct Signature {
   std::optional<Shape> result_shape;    // if it was written
   Span result_span;
 
+  // The tensor from which a call takes the sizes of ..., or null.
+  const Parameter* leading_source() const {
+    for (const Parameter& parameter : parameters) {
+      if (parameter.is_required_tensor() && parameter.shape.has_leading) return &parameter;
+    }
+    return nullptr;
+  }
+
   std::optional<size_t> find(std::string_view name) const {
     for (size_t i = 0; i < parameters.size(); ++i) {
       if (parameters[i].name == name) return i;

@@ -160,8 +160,7 @@ void check_shape_is_fixed(const Shape& shape, Span span, Signature& signature, c
       signature.unfixed_sizes.push_back(name);
     }
   }
-  const auto fixes_leading = [](const Parameter& p) { return p.is_required_tensor() && p.shape.has_leading; };
-  if (shape.has_leading && std::ranges::none_of(signature.parameters, fixes_leading)) {
+  if (shape.has_leading && signature.leading_source() == nullptr) {
     throw DescriptionError(span, "no call would give ... a value", "a required tensor must have it too");
   }
 }

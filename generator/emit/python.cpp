@@ -31,18 +31,13 @@ std::string annotation(const Parameter& parameter) {
 std::string torch_dtype(const DType& dtype) { return cat("_torch.", dtype.name); }
 
 std::string function_head(const std::string& name, const Op& op) {
-  Strings items;
-  bool starred = false;
-  for (const Parameter& parameter : op.parameters()) {
-    if (parameter.keyword_only && !starred) items.emplace_back("*");
-    starred = parameter.keyword_only;
-    items.push_back(cat(parameter.name, ": ", annotation(parameter)));
-    if (!parameter.has_default) continue;
-    items.back() +=
-        " = " + (parameter.default_dtype != nullptr ? torch_dtype(*parameter.default_dtype) : spell_default(parameter));
-  }
-  return fold(cat("def ", name, '(', join(items, ", "), ") -> ", op.written() ? "None" : "_Tensor", ':'), 0,
-              "        ");
+  const std::string parameters = syntax::list_parameters(op.parameters(), [](const Parameter& parameter) {
+    std::string text = cat(parameter.name, ": ", annotation(parameter));
+    const DType* dtype = parameter.default_dtype;
+    if (parameter.has_default) text += " = " + (dtype != nullptr ? torch_dtype(*dtype) : spell_default(parameter));
+    return text;
+  });
+  return fold(cat("def ", name, '(', parameters, ") -> ", op.written() ? "None" : "_Tensor", ':'), 0, "        ");
 }
 
 std::string tuple_of(const Strings& items) { return cat('(', join(items, ", "), items.size() == 1 ? ",)" : ")"); }
@@ -67,9 +62,7 @@ std::string spell_shape(const Shape& shape) {
 
 Strings bind_sizes(const Signature& signature) {
   Strings lines;
-  const auto fixes_leading = [](const Parameter& p) { return p.is_required_tensor() && p.shape.has_leading; };
-  if (const auto source = std::ranges::find_if(signature.parameters, fixes_leading);
-      source != signature.parameters.end()) {
+  if (const Parameter* source = signature.leading_source()) {
     const int named = source->shape.named_rank();
     lines.push_back(cat("_leading = ", source->name, ".shape", named == 0 ? "" : cat("[:-", named, ']')));
   }

@@ -30,18 +30,15 @@ std::string spell_literal(const Literal& literal) {
 }  // namespace
 
 std::string schema_of(const Op& op) {
-  Strings items;
-  bool starred = false;
-  for (const Parameter& parameter : op.parameters()) {
-    if (parameter.keyword_only && !starred) items.emplace_back("*");
-    starred = parameter.keyword_only;
+  const std::string parameters = syntax::list_parameters(op.parameters(), [&](const Parameter& parameter) {
     const bool written = op.written() && &parameter == &op.parameters()[*op.written()];
-    items.push_back(cat(schema_type(parameter, written), ' ', parameter.name));
-    if (!parameter.has_default) continue;
+    std::string text = cat(schema_type(parameter, written), ' ', parameter.name);
     const DType* dtype = parameter.default_dtype;
-    items.back() += "=" + (dtype != nullptr ? cat(dtype->scalar_type_code) : spell_default(parameter));
-  }
-  return cat(op.name, '(', join(items, ", "), ") -> ", op.written() ? "()" : "Tensor");
+    if (parameter.has_default)
+      text += "=" + (dtype != nullptr ? cat(dtype->scalar_type_code) : spell_default(parameter));
+    return text;
+  });
+  return cat(op.name, '(', parameters, ") -> ", op.written() ? "()" : "Tensor");
 }
 
 std::string spell_default(const Parameter& parameter) {

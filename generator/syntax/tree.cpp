@@ -78,15 +78,11 @@ std::string print(const Statement& statement) {
 }
 
 std::string print_signature(const Function& function) {
-  Strings parameters;
-  bool starred = false;
-  for (const Parameter& parameter : function.parameters) {
-    if (parameter.keyword_only && !starred) parameters.emplace_back("*");
-    starred = parameter.keyword_only;
-    parameters.push_back(cat(parameter.name.text, ": ", print(parameter.annotation),
-                             parameter.default_value ? " = " + print(*parameter.default_value) : ""));
-  }
-  return cat("def ", function.name.text, '(', join(parameters, ", "), ") -> ", print(function.result));
+  const std::string parameters = list_parameters(function.parameters, [](const Parameter& parameter) {
+    return cat(parameter.name.text, ": ", print(parameter.annotation),
+               parameter.default_value ? " = " + print(*parameter.default_value) : "");
+  });
+  return cat("def ", function.name.text, '(', parameters, ") -> ", print(function.result));
 }
 
 }  // namespace opforge::gen::syntax

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "support/source.h"
+#include "support/text.h"
 
 namespace opforge::gen::syntax {
 
@@ -85,6 +86,19 @@ struct File {
 int precedence_of(std::string_view symbol);
 constexpr int kComparisonPrecedence = 1;
 constexpr int kUnaryPrecedence = 6;
+
+// A parameter list as Python and schemas both write it, with * before the first that is keyword-only.
+template <typename Parameters, typename Spell>
+std::string list_parameters(const Parameters& parameters, const Spell& spell) {
+  Strings items;
+  bool starred = false;
+  for (const auto& parameter : parameters) {
+    if (parameter.keyword_only && !starred) items.emplace_back("*");
+    starred = parameter.keyword_only;
+    items.push_back(spell(parameter));
+  }
+  return join(items, ", ");
+}
 
 // The tree as tidy text, whatever its spacing and comments were. Emitted files quote this.
 std::string print(const Expr& expr);

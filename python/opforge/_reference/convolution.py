@@ -37,16 +37,21 @@ class Convolution:
         return getattr(grad if self.kind in ("input", "weight") else functional, self.name)  # type: ignore[no-any-return]
 
 
+def _with_spare_row(table: torch.Tensor, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """A copy of the table with a row of zeros added, and an index in which all that are out of range name that row."""
+    rows = torch.where((index >= 0) & (index < len(table)), index, len(table))
+    return torch.cat([table, table.new_zeros(1, table.shape[1])]), rows
+
+
 def gather(table: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """An index that is out of range reads 0."""
-    rows = torch.where((index >= 0) & (index < len(table)), index, len(table))
-    return torch.cat([table, table.new_zeros(1, table.shape[1])])[rows]
+    extended, rows = _with_spare_row(table, index)
+    return extended[rows]
 
 
 def scatter(table: torch.Tensor, index: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """A copy of the table. An index that is out of range writes nothing."""
-    rows = torch.where((index >= 0) & (index < len(table)), index, len(table))
-    extended = torch.cat([table, table.new_zeros(1, table.shape[1])])
+    extended, rows = _with_spare_row(table, index)
     # Of the writers of one row the last wins, as it does in the kernels.
     order = torch.arange(rows.numel(), device=rows.device)
     last = order.new_zeros(len(extended)).scatter_reduce(0, rows.flatten().long(), order, "amax")
