@@ -19,6 +19,7 @@ struct ConvProblem {
   Laid out;
   RowIndex scatter;
   Laid inputs[kMaxInputs];
+  int paired_rows = 0;  // see RowMap
 
   bool has_fill() const {
     bool padded = false;
@@ -75,7 +76,8 @@ GemmOutput<Epilogue> output_of(const Epilogue& epilogue, const ConvProblem& prob
                 {},
                 problem.scatter,
                 last_writers,
-                problem.scatter.data == nullptr && count_of(extents) == count_of(limits)};
+                problem.scatter.data == nullptr && problem.paired_rows == 0 && count_of(extents) == count_of(limits),
+                problem.paired_rows};
   for (int tensor = 0; tensor <= Epilogue::Inputs::kCount; ++tensor) {
     const Laid& laid = tensor == 0 ? problem.out : problem.inputs[tensor - 1];
     Matrix& matrix = tensor == 0 ? output.out : output.inputs[tensor - 1];

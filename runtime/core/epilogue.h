@@ -17,6 +17,7 @@ struct MatrixProduct {
   using A = Left;
   using B = Right;
   using Accumulator = Either<kIsFloat<A>, Either<kSame<A, double>, double, float>, int32_t>;
+  using Sum = Either<kIsFloat<A>, Accumulator, uint32_t>;  // for adding in C++, where only unsigned integers wrap
   static constexpr bool kOnTensorCores = sizeof(A) <= 2 || (kSame<A, float> && kPrecision == Precision::kTf32);
   // fp8 tensor cores keep about 14 bits of a running sum, so it moves to float32 every 128 terms.
   static constexpr bool kPromotes = kIsFloat8<A> && kPrecision != Precision::kFast;

@@ -51,19 +51,25 @@ struct ProductKind {
   bool on_tensor_cores;
   bool is_float;
   bool reads_patches;
+  bool sums_positions;
 
   template <typename Product>
   static constexpr ProductKind of() {
     using A = typename Product::A;
-    return {sizeof(A), sizeof(typename Product::Accumulator), Product::kOnTensorCores, kIsFloat<A>,
-            Product::kReadsPatches};
+    return {sizeof(A),
+            sizeof(typename Product::Accumulator),
+            Product::kOnTensorCores,
+            kIsFloat<A>,
+            Product::kReadsPatches,
+            Product::kSumsPositions};
   }
 
   // Products are often short, and convolutions narrow. Only a true float32 product, which has no faster family,
-  // earns the large simt tile.
+  // earns the large simt tile. 160 columns suit the channels of diffusion models, but cannot be loaded transposed.
   constexpr bool is_built_with(Family family, int tile) const {
     const TileShape shape = tile_of({family, tile});
     if (family == Family::kSimt) return shape.rows < 128 || (operand_bytes == 4 && !on_tensor_cores && !reads_patches);
+    if (shape.columns % kPanelLines != 0) return on_tensor_cores && reads_patches && !sums_positions;
     return on_tensor_cores && (family == Family::kSm80 || (reads_patches ? shape.rows : shape.columns) >= 128);
   }
 };
@@ -116,6 +122,12 @@ inline OperandPlan examine_operand(const Matrix& matrix, int rows, int64_t k, in
   return {matrix, transposed, !transposed};
 }
 
+inline size_t reserve(size_t& workspace_bytes, int64_t bytes) {
+  const size_t offset = workspace_bytes;
+  workspace_bytes += round_up<int64_t>(bytes, 256);
+  return offset;
+}
+
 inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& shape, int element_bytes,
                              size_t& workspace_bytes) {
   if (!operand.repacked) return;
@@ -128,8 +140,7 @@ inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& sh
   const int64_t outer_copies = operand.matrix.outer_stride == 0 ? 1 : shape.outer_batches;
   const int64_t slab = pitch * rows;
   operand.matrix = {nullptr, pitch, 1, outer_copies == 1 ? 0 : slab * inner_copies, inner_copies == 1 ? 0 : slab};
-  operand.workspace_offset = workspace_bytes;
-  workspace_bytes += round_up<int64_t>(slab * inner_copies * outer_copies * element_bytes, 256);
+  operand.workspace_offset = reserve(workspace_bytes, slab * inner_copies * outer_copies * element_bytes);
 }
 
 inline int count_steps(Family family, const ProductKind& kind, int64_t k) {

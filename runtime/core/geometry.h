@@ -96,7 +96,7 @@ struct Geometry {
     return sizes;
   }
 
-  // "(28 + 1 + 1 - 1 * (3 - 1) - 1) // 2 + 1 = 14", with its formula.
+  // The formula for a size, then the same with its numbers.
   std::string show_arithmetic(int number) const {
     const Axis& a = axis(number);
     const auto n = [](int64_t value) { return std::to_string(value); };
@@ -140,18 +140,18 @@ inline void resolve_axis(Geometry& geometry, const Convolution& convolution, int
     axis.padding_after = axis.reach() - 1 - axis.padding_before;
   }
 
-  const std::string where = "spatial dimension " + std::to_string(number);
+  const auto where = [&] { return "spatial dimension " + std::to_string(number); };
   if (convolution.kind == ConvKind::kTransposed) {
     within("output_padding", axis.output_padding, 0, larger(axis.stride, axis.dilation) - 1);
     within("the input's size", axis.output, 1);
     axis.image = (axis.output - 1) * axis.stride - 2 * axis.padding_before + axis.reach() + axis.output_padding;
-    if (axis.image < 1) fail({"the result would be empty in ", where, ": ", geometry.show_arithmetic(number)});
+    if (axis.image < 1) fail({"the result would be empty in ", where(), ": ", geometry.show_arithmetic(number)});
   } else if (axis.padded() < axis.reach() && axis.reach() > 1) {  // an index, with its one tap, may be empty
-    fail({"the filter is larger than the padded input in ", where, ": ", geometry.show_arithmetic(number)});
+    fail({"the filter is larger than the padded input in ", where(), ": ", geometry.show_arithmetic(number)});
   } else {
     const int64_t derived = floor_divide(axis.padded() - axis.reach(), axis.stride) + 1;
     if (convolution.kind != ConvKind::kForward && axis.output != derived) {
-      fail({"grad_output has size ", std::to_string(axis.output), " in ", where, ", but ",
+      fail({"grad_output has size ", std::to_string(axis.output), " in ", where(), ", but ",
             geometry.show_arithmetic(number)});
     }
     axis.output = derived;

@@ -38,6 +38,12 @@ class Odometer {
 
   OPFORGE_HOST_DEVICE constexpr int limit(int axis) const { return limits_[axis]; }
 
+  OPFORGE_HOST_DEVICE constexpr int number(const Digits& digits) const {
+    int total = digits.at[0];
+    for (int axis = 1; axis < 4; ++axis) total = total * extents_[axis - 1].value() + digits.at[axis];
+    return total;
+  }
+
   // Adds an amount that divides the last extent, without dividing. `inside` is left as it was.
   OPFORGE_HOST_DEVICE constexpr void advance(Digits& digits, int amount) const {
     digits.at[3] += amount;
@@ -85,6 +91,13 @@ struct Slide {
   int padding = 0;
   int filled_before = 0;  // pixels beyond each end that read as the fill value rather than 0
   int filled_after = 0;
+
+  OPFORGE_HOST_DEVICE bool contains(int pixel) const {
+    return static_cast<unsigned>(pixel) < static_cast<unsigned>(size);
+  }
+  OPFORGE_HOST_DEVICE bool has_value_at(int pixel) const {
+    return pixel >= -filled_before && pixel < size + filled_after;
+  }
 };
 
 struct Patches {
@@ -103,8 +116,9 @@ struct Patches {
   int channels = 0;    // of a group
   bool has_fill = false;
 
-  OPFORGE_HOST_DEVICE Place position(int number) const {
-    const Odometer::Digits digits = positions[number];
+  OPFORGE_HOST_DEVICE Place position(int number) const { return position(positions[number]); }
+
+  OPFORGE_HOST_DEVICE Place position(const Odometer::Digits& digits) const {
     Place place = {digits.at[0] * image.strides[0], {}, 0};
     for (int axis = 0; axis < kSpatialAxes; ++axis) {
       move(place, axis, digits.at[axis + 1] * slides[axis].stride - slides[axis].padding);
@@ -124,10 +138,14 @@ struct Patches {
 
   OPFORGE_HOST_DEVICE bool is_inside(const Place& a, const Place& b) const {
     bool inside = true;
-    for (int axis = 0; axis < kSpatialAxes; ++axis) {
-      inside &= static_cast<unsigned>(a.pixel[axis] + b.pixel[axis]) < static_cast<unsigned>(slides[axis].size);
-    }
+    for (int axis = 0; axis < kSpatialAxes; ++axis) inside &= slides[axis].contains(a.pixel[axis] + b.pixel[axis]);
     return inside;
+  }
+
+  OPFORGE_HOST_DEVICE bool is_filled(const Place& a, const Place& b) const {
+    bool filled = true;
+    for (int axis = 0; axis < kSpatialAxes; ++axis) filled &= slides[axis].has_value_at(a.pixel[axis] + b.pixel[axis]);
+    return filled;
   }
 
   // The element's address, `fill` in the padding that has a value, and null wherever it reads as 0.
@@ -151,15 +169,6 @@ struct Patches {
   OPFORGE_HOST_DEVICE void move(Place& place, int axis, int pixels) const {
     place.pixel[axis] = pixels;
     place.offset += pixels * image.strides[axis + 1];
-  }
-
-  OPFORGE_HOST_DEVICE bool is_filled(const Place& a, const Place& b) const {
-    bool filled = true;
-    for (int axis = 0; axis < kSpatialAxes; ++axis) {
-      const int pixel = a.pixel[axis] + b.pixel[axis];
-      filled &= pixel >= -slides[axis].filled_before && pixel < slides[axis].size + slides[axis].filled_after;
-    }
-    return filled;
   }
 };
 
@@ -192,10 +201,11 @@ struct RowMap {
   RowIndex scatter;
   const int* last_writers;  // of each row of a scattered table: one row of the product wins it, whole
   bool is_linear;           // every Matrix::row_stride holds too
+  int paired_rows;          // if not 0, digits 0 and 2 count pairs of a filter's rows, of which it has this many
 
   // Negative for a row that is not stored.
   OPFORGE_HOST_DEVICE int64_t result_offset(int row, const Odometer::Digits& digits) const {
-    if (!digits.inside) return -1;
+    if (!digits.inside || (paired_rows != 0 && 2 * digits.at[0] + digits.at[2] >= paired_rows)) return -1;
     if (scatter.data == nullptr) return digits.offset(strides[0]);
     const int64_t target = scatter.row_at(digits.offset(strides[0]));
     return target >= 0 && last_writers[target] == row ? target * scatter.table_stride : -1;

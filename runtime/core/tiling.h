@@ -84,11 +84,22 @@ constexpr int kLineBytes = 128;
 constexpr int kPanelLines = 64;
 constexpr int kPanelBytes = kPanelLines * kLineBytes;
 
-// The hardware's 128-byte swizzle: the same 16 bytes of eight lines fall in different banks.
-OPFORGE_HOST_DEVICE constexpr int swizzled(int line, int byte) { return line * kLineBytes + (byte ^ (line % 8 * 16)); }
+// The hardware's swizzle for lines of 128, 64 or 32 bytes: the same 16 bytes of eight lines fall in different banks.
+template <int kWidth = kLineBytes>
+OPFORGE_HOST_DEVICE constexpr int swizzled(int line, int byte) {
+  return line * kWidth + (byte ^ (line % 8 / (kLineBytes / kWidth) * 16));
+}
+
+// Hopper stores a tile's results in boxes this wide: a line, or the largest part of one that divides the tile.
+OPFORGE_HOST_DEVICE constexpr int store_box_columns(int tile_columns, int result_bytes) {
+  return smaller(kLineBytes / result_bytes, tile_columns & -tile_columns);
+}
+
+// A block may have this much shared memory without asking.
+constexpr int kPlainSharedBytes = 48 * 1024;
 
 // The kernel instances of each family, largest first. Each costs build time in every op that has it.
-constexpr TileShape kSm90Tiles[] = {{128, 256}, {128, 128}, {256, 64}, {64, 128}, {128, 64}};
+constexpr TileShape kSm90Tiles[] = {{128, 256}, {128, 160}, {128, 128}, {256, 64}, {64, 128}, {128, 64}};
 constexpr TileShape kSm80Tiles[] = {{128, 128}, {64, 128}};
 constexpr TileShape kSimtTiles[] = {{128, 128}, {32, 128}};
 

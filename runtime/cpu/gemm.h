@@ -55,7 +55,7 @@ void multiply_blocks(Sum (&sums)[kTile][kTile], const Block<Sum>& a, const Block
 template <typename Epilogue, typename A, typename B>
 void multiply(const GemmOutput<Epilogue>& output, const GemmShape& shape, const A& a, const B& b, int threads) {
   using Accumulator = typename Epilogue::Product::Accumulator;
-  using Sum = Either<kIsFloat<Accumulator>, Accumulator, uint32_t>;  // integer sums wrap
+  using Sum = typename Epilogue::Product::Sum;
   const int64_t down = ceil_div(shape.m, kTile);
   const int64_t across = ceil_div(shape.n, kTile);
   const double operations = static_cast<double>(shape.elements()) * static_cast<double>(shape.k + 8);

@@ -18,7 +18,7 @@ struct PackArguments {
   int sizes[5];        // of axes 1 to 5
   int leads[5];
   int steps[5];
-  int row_step;
+  bool pairs_rows;
   int64_t strides[6];
 };
 
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
     const int index =
         divided.remainder * arguments.steps[axis - 1] - arguments.leads[axis - 1] + (axis == 2 ? rows_down : 0);
     if (axis == 5) channel = index;
-    if (axis == 4) rows_down = index * arguments.row_step;
+    if (axis == 4) rows_down = arguments.pairs_rows ? index : 0;
     inside &= static_cast<unsigned>(index) < static_cast<unsigned>(arguments.sizes[axis - 1]);
     offset += index * arguments.strides[axis];
     rest = divided.quotient;

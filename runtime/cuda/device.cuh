@@ -92,7 +92,7 @@ class Launcher {
   void launch(const Grid& grid, const Arguments& arguments) const {
     static std::atomic<bool> allowed_large_memory[kMaxDevices];
     const void* kernel = reinterpret_cast<const void*>(kKernel);
-    if (grid.shared_bytes > 0 && !allowed_large_memory[context_.device()]) {
+    if (grid.shared_bytes > kPlainSharedBytes && !allowed_large_memory[context_.device()]) {
       check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
                  "reserve shared memory");
       allowed_large_memory[context_.device()] = true;

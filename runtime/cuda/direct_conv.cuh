@@ -1,5 +1,5 @@
-// The kernel for depthwise convolutions and other tiny groups, which would leave a tile nearly empty. A thread takes
-// a few rows by a vector of columns, counted across all groups, which channels-last keeps side by side.
+// The kernel for tiny groups, which would leave a tile nearly empty. A thread takes a few rows by a few columns,
+// counted across all groups, and reads element by element.
 #pragma once
 
 #include "finish.cuh"
@@ -10,9 +10,7 @@ namespace direct {
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kRows = 4;  // they share the loads of B
-
-template <typename Product>
-constexpr int kWidth = sizeof(typename Product::A) == 1 ? 8 : 16 / sizeof(typename Product::A);
+constexpr int kColumns = 4;
 
 // For a filter's gradient the warps of a block share its results, and each takes a part of the long sum.
 template <typename Product>
@@ -23,13 +21,12 @@ struct Arguments {
   PatchMatrix<typename Epilogue::Product> a;
   Matrix b;
   GemmTask<Epilogue> task;
-  Divisor chunks;  // vectors in a row
+  Divisor chunks;  // of a row
   Divisor group_columns;
-  bool writes_vectors;
 };
 
 // Leaves the block's total in the first warp, adding in a fixed order.
-template <typename Sum, int kColumns>
+template <typename Sum>
 OPFORGE_DEVICE void add_across_warps(Sum (&sums)[kRows][kColumns]) {
   __shared__ Sum parts[kWarps][kColumns][kWarpSize];
   const int warp = warp_index();
@@ -48,11 +45,10 @@ OPFORGE_DEVICE void add_across_warps(Sum (&sums)[kRows][kColumns]) {
 }
 
 // `places` are the group and the column within it; past the last column they repeat it.
-template <typename Epilogue, typename Sum, int kColumns>
+template <typename Epilogue, typename Sum>
 OPFORGE_DEVICE void finish_row(const Arguments<Epilogue>& arguments, const Sum (&sums)[kColumns], int row,
                                const Divisor::Result (&places)[kColumns], int columns) {
   using Accumulator = typename Epilogue::Product::Accumulator;
-  using Result = typename Epilogue::Result;
   const GemmTask<Epilogue>& task = arguments.task;
   if (task.partials != nullptr) {
 #pragma unroll
@@ -64,34 +60,19 @@ OPFORGE_DEVICE void finish_row(const Arguments<Epilogue>& arguments, const Sum (
   }
 
   const auto offsets = task.output.locate(row);
-  if (offsets.out < 0) return;
-  const auto target = [&](int i) {
-    return task.output.out.template at<Result>({0, places[i].quotient}, 0, places[i].remainder) + offsets.out;
-  };
-  Packed<Result, kColumns> results = {};
 #pragma unroll
   for (int i = 0; i < kColumns; ++i) {
-    results.fill(i, task.output.evaluate(static_cast<Accumulator>(sums[i]), {0, places[i].quotient}, offsets,
-                                         places[i].remainder));
-  }
-  if (arguments.writes_vectors) {
-    *reinterpret_cast<Packed<Result, kColumns>*>(target(0)) = results;
-  } else {
-#pragma unroll
-    for (int i = 0; i < kColumns; ++i) {
-      if (i < columns) *target(i) = results[i];
-    }
+    if (i < columns)
+      task.output.store(static_cast<Accumulator>(sums[i]), {0, places[i].quotient}, offsets, places[i].remainder);
   }
 }
 
-template <typename Epilogue, bool kReadsVectors>
-__global__ void __launch_bounds__(kThreads, kReadsVectors ? 2 : 1)
-    convolve(const __grid_constant__ Arguments<Epilogue> arguments) {
+template <typename Epilogue>
+__global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Arguments<Epilogue> arguments) {
   using Product = typename Epilogue::Product;
   using A = typename Product::A;
   using B = typename Product::B;
-  using Sum = Either<kIsFloat<A>, typename Product::Accumulator, uint32_t>;  // integer sums wrap
-  constexpr int kColumns = kWidth<Product>;
+  using Sum = typename Product::Sum;
   constexpr int kParts = kThreads / kBlockItems<Product>;
   const GemmShape& shape = arguments.task.shape;
   const Patches& patches = arguments.a.patches;
@@ -107,8 +88,7 @@ __global__ void __launch_bounds__(kThreads, kReadsVectors ? 2 : 1)
   for (int row = 0; row < kRows; ++row) rows[row] = arguments.a.row(first_row + row);
 #pragma unroll
   for (int i = 0; i < kColumns; ++i) {
-    places[i] = kReadsVectors ? Divisor::Result{first_column + i, 0}
-                              : arguments.group_columns.divide(first_column + smaller(i, columns - 1));
+    places[i] = arguments.group_columns.divide(first_column + smaller(i, columns - 1));
   }
   const int per_split = ceil_div<int>(static_cast<int>(shape.k), gridDim.y);
   const int end = smaller<int>(static_cast<int>(shape.k), (blockIdx.y + 1) * per_split);
@@ -118,27 +98,17 @@ __global__ void __launch_bounds__(kThreads, kReadsVectors ? 2 : 1)
 #pragma unroll 1
   for (int k = blockIdx.y * per_split + threadIdx.x / kBlockItems<Product>; k < end; k += kParts) {
     const Patches::Place column = arguments.a.column(k);
-    const auto b_at = [&](int i) {
-      return arguments.b.template at<const B>({0, places[i].quotient}, places[i].remainder, k);
-    };
-    Packed<A, kColumns> a[kRows] = {};
-    Packed<B, kColumns> b = {};
-    if constexpr (kReadsVectors) b = *reinterpret_cast<const Packed<B, kColumns>*>(b_at(0));
+    A a[kRows][kColumns];
+    B b[kColumns];
 #pragma unroll
-    for (int i = 0; !kReadsVectors && i < kColumns; ++i) b.fill(i, *b_at(i));
+    for (int i = 0; i < kColumns; ++i)
+      b[i] = *arguments.b.template at<const B>({0, places[i].quotient}, places[i].remainder, k);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      if constexpr (kReadsVectors) {
-        const auto* pixels =
-            static_cast<const A*>(patches.image.data) + first_column + rows[row].offset + column.offset;
-        if (patches.is_inside(rows[row], column)) a[row] = *reinterpret_cast<const Packed<A, kColumns>*>(pixels);
-      } else {
-        const A* pixel = patches.find(rows[row], column, 0, &arguments.a.fill);
-        const int64_t group_stride = pixel == &arguments.a.fill ? 0 : patches.image.group_stride;
+      const A* pixel = patches.find(rows[row], column, 0, &arguments.a.fill);
+      const int64_t group_stride = pixel == &arguments.a.fill ? 0 : patches.image.group_stride;
 #pragma unroll
-        for (int i = 0; i < kColumns; ++i)
-          a[row].fill(i, pixel == nullptr ? A{} : pixel[places[i].quotient * group_stride]);
-      }
+      for (int i = 0; i < kColumns; ++i) a[row][i] = pixel == nullptr ? A{} : pixel[places[i].quotient * group_stride];
     }
 #pragma unroll
     for (int i = 0; i < kColumns; ++i) {

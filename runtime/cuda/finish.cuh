@@ -194,7 +194,6 @@ template <typename Epilogue>
 __global__ void __launch_bounds__(kReduceThreads)
     reduce_splits(const __grid_constant__ ReduceArguments<Epilogue> arguments) {
   using Accumulator = typename Epilogue::Product::Accumulator;
-  using Sum = Either<kIsFloat<Accumulator>, Accumulator, uint32_t>;  // integer sums wrap
   const GemmTask<Epilogue>& task = arguments.task;
   const auto elements = static_cast<int>(task.shape.elements());
   const int index = blockIdx.x * kReduceThreads + threadIdx.x;
@@ -204,7 +203,7 @@ __global__ void __launch_bounds__(kReduceThreads)
 
   await_previous_kernel();
   if (index >= elements) return;
-  Sum sum = 0;
+  typename Epilogue::Product::Sum sum = 0;
 #pragma unroll 8
   for (int split = 0; split < task.schedule.splits(); ++split) sum += task.partials[split * elements + index];
   task.output.store(static_cast<Accumulator>(sum), batch, task.output.locate(matrix.remainder), line.remainder);

@@ -3,8 +3,10 @@
 
 #include "../core/conv_plan.h"
 #include "conv_support.cuh"
+#include "depthwise_conv.cuh"
 #include "direct_conv.cuh"
 #include "launch_kernels.cuh"
+#include "window_conv.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
@@ -25,7 +27,7 @@ void launch_pack(const Launcher& launcher, const PackPlan& plan, void* destinati
     if (axis >= 1) arguments.steps[axis - 1] = axis == 5 ? run : own.step;
     if (axis >= 2) arguments.extents[axis - 2] = Divisor(static_cast<int>(own.extent / (axis == 5 ? run : 1)));
   }
-  arguments.row_step = plan.row_step;
+  arguments.pairs_rows = plan.pairs_rows;
   Grid grid = {ceil_div(arguments.slab_runs, kPackThreads), kPackThreads};
   grid.rows = static_cast<int>(smaller<int64_t>(ceil_div<int64_t>(arguments.slabs, kPackSlabs), kMaxGridRows));
   if (run == 1) {
@@ -50,35 +52,62 @@ template <typename Epilogue>
 void launch_direct(const Launcher& launcher, const PatchMatrix<typename Epilogue::Product>& a, const Matrix& b,
                    const GemmTask<Epilogue>& task) {
   using Product = typename Epilogue::Product;
-  constexpr int kWidth = direct::kWidth<Product>;
   const GemmShape& shape = task.shape;
-  const int columns = shape.batches() * shape.n;
-  const auto are_vectors = [&](const void* data, size_t element_bytes, std::initializer_list<int64_t> strides) {
-    bool aligned = columns % kWidth == 0 && reinterpret_cast<uintptr_t>(data) % (kWidth * element_bytes) == 0;
-    for (const int64_t stride : strides) aligned = aligned && stride % kWidth == 0;
-    return aligned && shape.n == 1;
-  };
-  const Laid& image = a.patches.image;
-  const int64_t* in = image.strides;
-  const int64_t* out = task.output.map.strides[0];
-  const bool reads_vectors = a.patches.gather.data == nullptr && !a.patches.has_fill && a.patches.channels == 1 &&
-                             image.group_stride == 1 && b.inner_stride == 1 &&
-                             are_vectors(image.data, sizeof(typename Product::A), {in[0], in[1], in[2], in[3]}) &&
-                             are_vectors(b.data, sizeof(typename Product::B), {b.column_stride});
-  const bool writes_vectors =
-      task.output.map.scatter.data == nullptr && task.output.out.inner_stride == 1 &&
-      are_vectors(task.output.out.data, sizeof(typename Epilogue::Result), {out[0], out[1], out[2], out[3]});
-
-  const int chunks = ceil_div(columns, kWidth);
+  const int chunks = ceil_div(shape.batches() * shape.n, direct::kColumns);
   const int64_t items = int64_t{chunks} * ceil_div(shape.m, direct::kRows);
-  if (items > INT32_MAX - direct::kThreads) fail({"a depthwise convolution may have at most 2**34 results"});
+  if (items > INT32_MAX - direct::kThreads) fail({"a convolution of tiny groups may have at most 2**34 results"});
   Grid grid = {ceil_div(static_cast<int>(items), direct::kBlockItems<Product>), direct::kThreads};
   grid.rows = task.schedule.splits();
-  const direct::Arguments<Epilogue> arguments = {a, b, task, Divisor(chunks), Divisor(shape.n), writes_vectors};
-  if (reads_vectors) {
-    launcher.launch<direct::convolve<Epilogue, true>>(grid, arguments);
+  launcher.launch<direct::convolve<Epilogue>>(
+      grid, direct::Arguments<Epilogue>{a, b, task, Divisor(chunks), Divisor(shape.n)});
+}
+
+template <typename T, int kLength>
+bool has_vector_runs(const Laid& tensor, const int* positions) {
+  bool aligned = tensor.channel_stride == 1 && reinterpret_cast<uintptr_t>(tensor.data) % (kLength * sizeof(T)) == 0;
+  for (int axis = 0; axis < 4; ++axis)
+    aligned = aligned && (positions[axis] == 1 || tensor.strides[axis] % kLength == 0);
+  return aligned || tensor.data == nullptr;
+}
+
+template <typename Result, int kLength, typename... In, int... kPosition>
+bool can_finish_by_vector(InputList<In...>, Indices<kPosition...>, const ConvProblem& problem) {
+  return problem.columns % kLength == 0 && problem.scatter.data == nullptr &&
+         has_vector_runs<Result, kLength>(problem.out, problem.positions) &&
+         ((!In::kByColumn ||
+           has_vector_runs<typename In::Element, kLength>(problem.inputs[kPosition], problem.positions)) &&
+          ...);
+}
+
+template <typename Epilogue, int kLength>
+bool can_finish_by_vector(const ConvProblem& problem) {
+  using Inputs = typename Epilogue::Inputs;
+  return can_finish_by_vector<typename Epilogue::Result, kLength>(Inputs{}, typename Inputs::Positions{}, problem);
+}
+
+template <typename Epilogue, typename Product>
+void launch_window(const Launcher& launcher, const ConvPlan& plan, const PatchMatrix<Product>& a,
+                   const GemmTask<Epilogue>& task) {
+  if constexpr (Product::kOnTensorCores && !Product::kSumsPositions) {
+    Grid grid = {plan.gemm.blocks, window::kThreads, plan.window.shared_bytes(sizeof(typename Product::A))};
+    grid.rows = ceil_div(task.shape.n, plan.window.chunks * window::kChunkColumns);
+    const bool by_vector = can_finish_by_vector<Epilogue, window::kLaneColumns>(plan.writing);
+    launcher.launch<window::convolve<Epilogue>>(
+        grid, window::Arguments<Epilogue>{a, plan.writing.b, task.output, plan.window, task.shape.n, by_vector});
+  }
+}
+
+template <typename Epilogue, typename Product>
+void launch_depthwise(const Launcher& launcher, const ConvPlan& plan, const PatchMatrix<Product>& a,
+                      const GemmTask<Epilogue>& task) {
+  Grid grid = {plan.gemm.blocks, depthwise::kThreads};
+  grid.rows = task.schedule.splits();
+  depthwise::Arguments<Epilogue> arguments = {a, plan.writing.b, task, plan.depthwise};
+  if constexpr (Product::kSumsPositions) {
+    launcher.launch<depthwise::filter_gradient<Epilogue>>(grid, arguments);
   } else {
-    launcher.launch<direct::convolve<Epilogue, false>>(grid, arguments);
+    arguments.by_vector = can_finish_by_vector<Epilogue, depthwise::kChannels>(plan.writing);
+    launcher.launch<depthwise::convolve<Epilogue>>(grid, arguments);
   }
 }
 
@@ -141,7 +170,7 @@ void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext
   using A = typename Product::A;
   constexpr ProductKind kKind = ProductKind::of<Product>();
   const Launcher launcher(context);
-  ConvPlan plan = plan_conv(problem, kKind, detail::gpu_for(kKind, launcher, context), Product::kSumsPositions);
+  ConvPlan plan = plan_conv(problem, kKind, detail::gpu_for(kKind, launcher, context));
   char* workspace = detail::take_workspace(plan.gemm, context);
 
   if (plan.image.needed) {
@@ -149,12 +178,12 @@ void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext
     detail::launch_pack<A>(launcher, plan.image, plan.reading.image.data);
   }
   if (plan.b.needed) {
-    plan.gemm.b.matrix.data = workspace + plan.b.workspace_offset;
+    plan.gemm.b.matrix.data = plan.writing.b.data = workspace + plan.b.workspace_offset;
     detail::launch_pack<A>(launcher, plan.b, plan.gemm.b.matrix.data);
   }
   const A fill = round_to<A>(problem.fill);
   auto* fill_chunk = reinterpret_cast<A*>(workspace + plan.fill_offset);
-  if (problem.has_fill() && plan.gemm.kernel.family == Family::kSm80) {
+  if (plan.copies_fill()) {
     launcher.launch<write_fill<A>>({1, 16 / sizeof(A)}, FillArguments<A>{fill_chunk, fill});
   }
   auto* last_writers = reinterpret_cast<int*>(workspace + plan.last_writers_offset);
@@ -163,10 +192,19 @@ void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext
   const GemmTask<Epilogue> task = detail::make_task(
       plan.shape, plan.gemm, output_of(epilogue, plan.writing, plan.term_extents, last_writers), workspace);
   const detail::PatchSource<Product> a = {plan, {patches_of(plan.reading, plan.channel_pitch), fill}, fill_chunk};
-  if (plan.is_direct) {
-    detail::launch_direct(launcher, a.matrix, plan.gemm.b.matrix, task);
-  } else {
-    detail::launch_main(launcher, plan.gemm, a, task);
+  switch (plan.method) {
+    case ConvMethod::kTiles:
+      detail::launch_main(launcher, plan.gemm, a, task);
+      break;
+    case ConvMethod::kWindow:
+      detail::launch_window(launcher, plan, a.matrix, task);
+      break;
+    case ConvMethod::kDepthwise:
+      detail::launch_depthwise(launcher, plan, a.matrix, task);
+      break;
+    case ConvMethod::kDirect:
+      detail::launch_direct(launcher, a.matrix, plan.gemm.b.matrix, task);
+      break;
   }
   detail::launch_reduction(launcher, task);
 }

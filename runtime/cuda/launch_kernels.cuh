@@ -71,8 +71,13 @@ void launch_sm90(const Launcher& launcher, const GemmPlan& plan, const Source& a
                                          can_store_through_tma(Inputs{}, typename Inputs::Positions{}, task)};
   if (arguments.stores_through_tma) {
     constexpr int kBytes = sizeof(typename Epilogue::Result);
-    const sm90::MapRequest request = {
-        task.output.out, shape.m, shape.n, kBytes, kPatchRows, false, smaller(kLineBytes, Tile::kColumns * kBytes)};
+    const sm90::MapRequest request = {task.output.out,
+                                      shape.m,
+                                      shape.n,
+                                      kBytes,
+                                      kPatchRows,
+                                      false,
+                                      store_box_columns(Tile::kColumns, kBytes) * kBytes};
     arguments.out = sm90::encode_map(request, shape);
   }
   launcher.launch<sm90::gemm<Epilogue, Tile>>({plan.blocks, Tile::kThreads, Tile::kSharedBytes, plan.kernel.cluster},

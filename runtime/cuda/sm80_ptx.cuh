@@ -37,6 +37,16 @@ OPFORGE_DEVICE uint32_t round_to_tf32(uint32_t word) {
   return word;
 }
 
+// The instruction itself would truncate a float.
+template <typename T>
+OPFORGE_DEVICE T to_operand(T value) {
+  if constexpr (kSame<T, float>) {
+    return bit_cast<float>(round_to_tf32(bit_cast<uint32_t>(value)));
+  } else {
+    return value;
+  }
+}
+
 // Two of a word's four fp8 values as float16, exactly, for chips without fp8 instructions.
 template <typename T>
 OPFORGE_DEVICE uint32_t to_float16_pair(uint32_t word, int pair) {

@@ -26,13 +26,12 @@ struct Layout {
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileColumns;
   static constexpr int kAPanels = kRows / kPanelLines;
-  static constexpr int kBPanels = kColumns / kPanelLines;
   static constexpr int kConsumerWarps = 4 * kAPanels;
   static constexpr int kThreads = (4 + kConsumerWarps) * kWarpSize;
 
   static constexpr int kAlignment = 1024;  // the swizzle repeats every eight lines
   static constexpr int kMaxStages = 8;
-  static constexpr int kStageBytes = (kAPanels + kBPanels) * kPanelBytes;
+  static constexpr int kStageBytes = (kRows + kColumns) * kLineBytes;
   static constexpr int kStagingBytes = kConsumerWarps * kWarpStagingBytes;
   static constexpr int kOtherBytes = kAlignment + kStagingBytes + 2 * kMaxStages * kBarrierBytes;
   static constexpr int kStages = smaller(kMaxStages, (227 * 1024 - kOtherBytes) / kStageBytes);
@@ -79,7 +78,7 @@ OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> rin
   using Loader =
       Either<Product::kReadsPatches, PatchLoader<Product, Tile::kAPanels>, MatrixLoader<Product, Tile::kAPanels>>;
   constexpr int kStepElements = kLineBytes / sizeof(T);
-  constexpr int kHalf = Tile::kBPanels / 2;
+  constexpr int kHalf = Tile::kColumns / 2;
   const int own_half = blockIdx.x % 2 * kHalf;
   const int a_bytes = (arguments.a.transposed ? Tile::kAPanels : 1) * arguments.a.box_bytes;
   bool has_b = false;
@@ -92,16 +91,16 @@ OPFORGE_DEVICE void produce(const Arguments<Epilogue>& arguments, Ring<Tile> rin
       const StepOfB b = a.step_of_b(work, k);
       wait_for_phase(ring.empty(), ring.lap ^ 1);
       has_b = has_b || (arguments.keeps_b && ring.lap == 1);
-      arrive_expecting(ring.full(), a_bytes + (has_b ? 0 : Tile::kBPanels * kPanelBytes));
+      arrive_expecting(ring.full(), a_bytes + (has_b ? 0 : Tile::kColumns * kLineBytes));
       a.load_step(ring.panel(0), k, ring.full());
       if (has_b) continue;
       if (arguments.cluster == 1) {
-        load_panels<T, Tile::kBPanels, false>(ring.panel(Tile::kAPanels), arguments.b, b.batch, work.column, b.k,
-                                              ring.full());
-      } else if constexpr (kHalf > 0) {
+        load_rows<T, Tile::kColumns, false>(ring.panel(Tile::kAPanels), arguments.b, b.batch, work.column, b.k,
+                                            ring.full());
+      } else if constexpr (kHalf >= kPanelLines) {
         // Each block of the cluster loads half of B, for both.
-        load_panels<T, kHalf, true>(ring.panel(Tile::kAPanels + own_half), arguments.b, b.batch,
-                                    work.column + own_half * kPanelLines, b.k, ring.full());
+        load_rows<T, kHalf, true>(ring.panel(Tile::kAPanels) + own_half * kLineBytes, arguments.b, b.batch,
+                                  work.column + own_half, b.k, ring.full());
       }
     }
   });
@@ -158,11 +157,11 @@ OPFORGE_DEVICE void multiply_16_bit(float (&sums)[kSums], Ring<Tile>& ring, int 
   }
 }
 
-// Each step's sum starts from zero and is added in float32, 128 columns at a time to fit the registers.
+// Each step's sum starts from zero and is added in float32, at most 160 columns at a time to fit the registers.
 // While one warp group adds, the other has the tensor cores.
 template <typename Product, typename Tile, int kSums>
 OPFORGE_DEVICE void multiply_promoting(float (&sums)[kSums], Ring<Tile>& ring, int group, int steps, int cluster) {
-  constexpr int kPartial = smaller(kSums, 64);
+  constexpr int kPartial = kSums > 80 ? 64 : kSums;
   float partial[kPartial] = {};
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ring.advance()) {
@@ -198,7 +197,7 @@ OPFORGE_DEVICE void consume(const Arguments<Epilogue>& arguments, Ring<Tile> rin
     Accumulator sums[Tile::kColumns / 2] = {};
     if constexpr (Product::kPromotes) {
       multiply_promoting<Product>(sums, ring, group, work.steps, arguments.cluster);
-    } else if constexpr (sizeof(typename Product::A) != 2) {
+    } else if constexpr (sizeof(typename Product::A) != 2 || Tile::kColumns % kPanelLines != 0) {
       multiply<Product, false, false>(sums, ring, group, work.steps, arguments.cluster);
     } else if constexpr (Product::kReadsPatches) {
       multiply_16_bit<Product, Product::kSumsPositions>(sums, ring, group, work.steps, arguments);

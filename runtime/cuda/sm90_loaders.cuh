@@ -30,9 +30,9 @@ struct StepOfB {
   int k;
 };
 
-template <typename T, int kPanels, bool kToPair>
-OPFORGE_DEVICE void load_panels(uint32_t destination, const Operand& operand, BatchIndex batch, int row, int k,
-                                uint32_t barrier) {
+template <typename T, int kRows, bool kToPair>
+OPFORGE_DEVICE void load_rows(uint32_t destination, const Operand& operand, BatchIndex batch, int row, int k,
+                              uint32_t barrier) {
   const auto load = [&](int panel, int element, int line) {
     const Coordinates at = {element, line, operand.has_inner_batches ? batch.inner : 0,
                             operand.has_outer_batches ? batch.outer : 0};
@@ -44,7 +44,7 @@ OPFORGE_DEVICE void load_panels(uint32_t destination, const Operand& operand, Ba
   };
   if (sizeof(T) == 2 && operand.transposed) {
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) load(panel, row + panel * kPanelLines, k);
+    for (int panel = 0; panel < kRows / kPanelLines; ++panel) load(panel, row + panel * kPanelLines, k);
   } else {
     load(0, k, row);
   }
@@ -59,7 +59,8 @@ class MatrixLoader {
   OPFORGE_DEVICE StepOfB step_of_b(const Work& work, int k) const { return {work.batch, k}; }
 
   OPFORGE_DEVICE void load_step(uint32_t destination, int k, uint32_t barrier) {
-    load_panels<typename Product::A, kPanels, false>(destination, operand_, work_.batch, work_.row, k, barrier);
+    load_rows<typename Product::A, kPanels * kPanelLines, false>(destination, operand_, work_.batch, work_.row, k,
+                                                                 barrier);
   }
 
  private:

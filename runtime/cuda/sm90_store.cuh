@@ -93,7 +93,7 @@ OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const G
                                 uint8_t* staging, int& turn) {
   using Result = typename Epilogue::Result;
   using Pair = Packed<Result, 2>;
-  constexpr int kBoxColumns = smaller<int>(kLineBytes / sizeof(Result), 2 * kSums);
+  constexpr int kBoxColumns = store_box_columns(2 * kSums, sizeof(Result));
   constexpr int kBoxLineBytes = kBoxColumns * sizeof(Result);
   constexpr int kBoxPairs = kBoxColumns / 8;
   // Inputs are loaded for as many columns at once as fit in about 48 registers.
@@ -122,9 +122,7 @@ OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const G
 #pragma unroll
     for (int i = 0; i < 2 * kBoxPairs; ++i) {
       const int byte = (i / 2 * 4 + lane_index() % 4) * sizeof(Pair);
-      // Half a line, of a narrow tile's one-byte results, is stored without a swizzle.
-      const int place =
-          kBoxLineBytes == kLineBytes ? swizzled(lane_index() / 4, byte) : lane_index() / 4 * kBoxLineBytes + byte;
+      const int place = swizzled<kBoxLineBytes>(lane_index() / 4, byte);
       *reinterpret_cast<Pair*>(buffer + i % 2 * 8 * kBoxLineBytes + place) = results[i];
     }
     show_writes_to_copy_engine();

@@ -36,6 +36,12 @@ inline CUtensorMapDataType map_type(int bytes, bool rounds_to_tf32) {
                       : CU_TENSOR_MAP_DATA_TYPE_UINT64;
 }
 
+inline CUtensorMapSwizzle swizzle_of(int line_bytes) {
+  return line_bytes == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
+         : line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                            : CU_TENSOR_MAP_SWIZZLE_128B;
+}
+
 struct MapRequest {
   Matrix matrix;  // with aligned rows
   int64_t rows;
@@ -67,9 +73,8 @@ inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
 
   CUtensorMap map;
   check_map(encode(&map, map_type(bytes, request.rounds_to_tf32), 4, matrix.data, sizes, strides, box, every_element,
-                   CU_TENSOR_MAP_INTERLEAVE_NONE,
-                   request.line_bytes == kLineBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
-                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(request.line_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return bit_cast<TensorMap>(map);
 }
 

@@ -30,13 +30,16 @@ for m, n, k in [(72, 136, 200), (33, 35, 37)]:
     ops.pointwise.quantise(random(float32, 3, n, m).mT, random(float32, 3, m, 1))
 ops.dense.bmm(random(float32, 1, 1400, 20), random(float32, 1, 20, 1400))
 
-# Patches: aligned, packed, folded, grouped and depthwise, with both gradients; then indices that are out of range.
+# Patches: aligned, packed, folded, grouped, depthwise and windowed, with both gradients; then indices that are out of range.
 for channels, filters, groups, stride in [
     (64, 64, 1, 1),
     (45, 20, 1, 2),
     (3, 32, 1, 2),
     (32, 48, 2, 1),
     (24, 24, 24, 2),
+    (7, 7, 7, 1),
+    (6, 12, 6, 1),
+    (3, 20, 1, 1),
 ]:
     x = random(float16, 2, 11, 13, channels).movedim(-1, 1)
     w = random(float16, filters, 3, 3, channels // groups).movedim(-1, 1)
@@ -44,7 +47,9 @@ for channels, filters, groups, stride in [
     ops.conv.conv2d_input(x.shape, w, y, stride, 1, 1, groups)
     ops.conv.conv2d_weight(x, w.shape, y, stride, 1, 1, groups)
 ops.conv.conv2d_int8(random(int8, 2, 3, 9, 9), random(int8, 48, 3, 3, 3), random(float32, 48), None, 1, 1)
-ops.conv.conv2d(random(float16, 16, 3, 128, 128), random(float16, 8, 3, 3, 3))  # B stays in its stages
+ops.conv.conv2d_int8(random(int8, 600, 3, 13, 13), random(int8, 40, 3, 3, 3), random(float32, 40), None, 1, 1)
+ops.conv.conv2d(random(float16, 16, 8, 128, 128), random(float16, 8, 8, 3, 3))  # B stays in its stages
+ops.conv.conv2d(random(float16, 4, 64, 64, 64).movedim(-1, 1), random(float16, 152, 64, 3, 3), None, 1, 1)
 ops.windows.zero_point(random(uint8, 2, 5, 9, 9), random(int8, 7, 5, 3, 3), 128)
 index, out_index = (torch.randint(-5, 55, (3, size, 4, 4), dtype=int32).cuda() for size in (2, 1))
 for channels in (8, 5):

@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 from support import Bench, kernels_run_by
-from torch import bfloat16, float16, float32, int8, int32, int64, uint8
+from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, int64, uint8
 from torch.nn import functional
 
 
@@ -33,7 +33,30 @@ def test_int8_with_an_addend_is_exact(on_each, channels):
 def test_few_channels_run_on_tensor_cores(on_gpu, channels):
     x, w = last(on_gpu.random(int8, 32, channels, 28, 28)), last(on_gpu.random(int8, 128, channels, 3, 3))
     op = on_gpu.conv.conv2d_int32
-    assert re.search(r"opforge::sm[89]0::gemm", " ".join(kernels_run_by(lambda: op(x, w, None, 2, 1))))
+    (kernel,) = kernels_run_by(lambda: op(x, w, None, 2, 1))
+    assert "opforge::window::" in kernel
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_few_channels_in_every_operand_width_and_rank(on, channels):
+    x = on.random(float16, 2, channels, 5, 30, 29)
+    on.check("windows.volume", x, on.random(float16, 40, channels, 3, 3, 2), [2, 1, 1], 1)
+    x, w = on.random(float8_e4m3fn, 3, channels, 700), on.random(float8_e4m3fn, 72, channels, 37)
+    on.check("windows.same", x, w, on.random(float32, 3, 72, 1), 2)
+    x = last(on.random(uint8, 2, channels, 31, 45))
+    on.check("windows.zero_point", x, on.random(int8, 13, channels, 3, 5), 128)
+    x, w = last(on.random(float32, 2, channels, 30, 15)), on.random(float32, channels, 24, 4, 5)
+    on.check("windows.upsample", x, w, on.random(float32, 24))
+
+
+@pytest.mark.parametrize("channels", [12, 37])
+def test_depthwise_in_every_operand_width_and_rank(on, channels):
+    x, w = on.random(float16, 2, channels, 5, 9, 21), on.random(float16, channels, 1, 3, 2, 9)
+    on.check("windows.volume", x, w, [2, 1, 1], 1, channels)
+    x, w = last(on.random(uint8, 2, channels, 9, 21)), on.random(int8, channels, 1, 3, 5)
+    on.check("windows.zero_point", x, w, 128, channels)
+    x, w = last(on.random(float32, 2, channels, 7, 11)), on.random(float32, channels, 1, 4, 5)
+    on.check("windows.upsample", x, w, on.random(float32, channels), groups=channels)
 
 
 def test_a_large_batch_of_tiny_volumes_dense_and_indexed(on_each):
@@ -64,18 +87,31 @@ def test_awkward_channel_counts_in_pytorchs_memory_format(on_each, case, layout)
         assert on_each.conv.conv2d(x, w, None, stride).stride() == theirs.stride()
 
 
-def test_a_seeded_sweep_of_all_three_passes_is_exact(on_each):
+def any_layer(rng):
+    groups = rng.choice([1, 1, 1, 2, 3, 40])
+    widths = [1, 2] if groups > 3 else [1, 3, 4, 8, 24, 64, 72, 128]
+    return groups, groups * rng.choice(widths), groups * rng.choice(widths), 20
+
+
+def few_channels(rng):
+    return 1, rng.randint(1, 4), rng.choice([2, 8, 32, 45, 200]), 70
+
+
+def depthwise(rng):
+    groups = rng.choice([2, 8, 35, 72])
+    return groups, groups, groups, 30
+
+
+@pytest.mark.parametrize("draw_layer", [any_layer, few_channels, depthwise])
+def test_a_seeded_sweep_of_all_three_passes_is_exact(on_each, draw_layer):
     rng = random.Random(5)
-    for _ in range(25 if on_each.device == "cpu" else 120):
-        groups = rng.choice([1, 1, 1, 2, 3, 40])
-        channels, filters = (
-            groups * rng.choice([1, 2] if groups > 3 else [1, 3, 4, 8, 24, 64, 72, 128]) for _ in range(2)
-        )
+    for _ in range(15 if on_each.device == "cpu" else 120 if draw_layer is any_layer else 50):
+        groups, channels, filters, largest = draw_layer(rng)
         taps, stride, padding, dilation = (
             [rng.choice(each) for _ in range(2)]
-            for each in ([1, 2, 3, 5], [1, 1, 2, 3, 9], [0, 1, 2, 17], [1, 1, 2, 9])
+            for each in ([1, 2, 3, 5], [1, 1, 2, 2, 3, 4, 9], [0, 1, 2, 17], [1, 1, 2, 9])
         )
-        sizes = [d * (t - 1) + rng.randint(1, 20) for t, d in zip(taps, dilation, strict=True)]
+        sizes = [d * (t - 1) + rng.randint(1, largest) for t, d in zip(taps, dilation, strict=True)]
         settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         x, w = (
             on_each.whole(float16, rng.randint(1, 4), channels, *sizes),
@@ -104,6 +140,8 @@ def test_a_seeded_sweep_of_all_three_passes_is_exact(on_each):
         (24, 28, 128, 256, 3, 1),
         (40, 30, 64, 64, 3, 1),
         (9, 31, 192, 136, 3, 2),
+        (8, 63, 128, 320, 3, 1),
+        (30, 40, 64, 152, 1, 1),
         (64, 100, 3, 48, 7, 2),
         (48, 60, 3, 32, 3, 1),
         (7, 33, 1, 24, 5, 1),
@@ -137,8 +175,9 @@ def test_depthwise_with_a_long_weight_gradient(on, channels, multiplier):
     on.check("conv.conv2d_weight", x, list(w.shape), grad, **settings)
 
 
-def test_the_workspace_is_nowhere_near_an_im2col_buffer(on_gpu):
-    x, w = on_gpu.random(float16, 8, 45, 64, 64), on_gpu.random(float16, 8, 45, 7, 7)
+@pytest.mark.parametrize(("channels", "filters", "taps"), [(45, 8, 7), (3, 1, 3)])
+def test_the_workspace_is_nowhere_near_an_im2col_buffer(on_gpu, channels, filters, taps):
+    x, w = on_gpu.random(float16, 8, channels, 64, 64), on_gpu.random(float16, filters, channels, taps, taps)
     op = on_gpu.conv.conv2d
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
@@ -171,9 +210,9 @@ def test_an_image_tensor_of_more_than_2_to_the_31_elements(family):
 
 
 def test_nan_stays_within_its_group_and_its_window(on_each):
-    for channels, groups in [(48, 2), (3, 1)]:
+    for channels, groups in [(48, 2), (3, 1), (16, 16)]:
         x, w = (
-            last(on_each.whole(float16, 1, channels, 9, 9)),
+            last(on_each.whole(float16, 1, channels, 16, 16)),
             last(on_each.whole(float16, 16, channels // groups, 3, 3)),
         )
         x[0, -1, 4, 4] = float("nan")

@@ -2,10 +2,13 @@
 
 #include "catch.h"
 
+#include <vector>
+
 namespace opforge {
 namespace {
 
 constexpr ProductKind kHalf = ProductKind::of<PatchProduct<float16, float16>>();
+constexpr ProductKind kGradient = ProductKind::of<FilterGradient<float16, float16>>();
 constexpr Gpu kHopper = {132, Family::kSm90};
 constexpr int kBatch = 8;
 constexpr int kSize = 56;
@@ -27,7 +30,7 @@ ConvProblem layer(int channels, int filters, int taps, int stride = 1, int group
   return problem;
 }
 
-ConvPlan plan(const ConvProblem& problem) { return plan_conv(problem, kHalf, kHopper, false); }
+ConvPlan plan(const ConvProblem& problem) { return plan_conv(problem, kHalf, kHopper); }
 
 TEST_CASE("an ordinary channels-last layer is one launch", "[runtime]") {
   const ConvPlan ordinary = plan(layer(128, 128, 3));
@@ -35,22 +38,51 @@ TEST_CASE("an ordinary channels-last layer is one launch", "[runtime]") {
   CHECK(ordinary.gemm.workspace_bytes == 0);
 }
 
-TEST_CASE("few channels fold into one tap, on tensor cores, well short of an im2col buffer", "[runtime]") {
+TEST_CASE("few channels go through the window, with no workspace", "[runtime]") {
   for (const int channels : {1, 3, 4}) {
-    const ConvPlan folded = plan(layer(channels, 64, 7, 2));
-    CHECK(folded.gemm.kernel.family == Family::kSm90);
-    CHECK(folded.reading.terms[1] * folded.reading.terms[2] == 1);
-    const size_t im2col_bytes = size_t{2} * folded.shape.m * folded.shape.k;
-    CHECK(folded.gemm.workspace_bytes < im2col_bytes / 3);
+    const ConvPlan windowed = plan(layer(channels, 200, 7, 2));
+    CHECK(windowed.method == ConvMethod::kWindow);
+    CHECK(windowed.window.shared_bytes(2) <= kPlainSharedBytes);
+    CHECK(windowed.gemm.workspace_bytes == 0);
+  }
+  CHECK(plan(layer(3, 64, 16, 16)).method == ConvMethod::kTiles);
+}
+
+TEST_CASE("a packed image holds each pixel once", "[runtime]") {
+  for (const ProductKind& kind : {kHalf, kGradient}) {
+    for (const int channels : {1, 3, 5, 45}) {
+      for (const int stride : {1, 2, 4}) {
+        const ConvPlan packed = plan_conv(layer(channels, 64, 7, stride), kind, kHopper);
+        CHECK(packed.image.stride_of(0) <= int64_t{kSize + 7} * (kSize + 7) * round_up(channels, 8));
+      }
+    }
   }
 }
 
-TEST_CASE("what TMA cannot address goes to the sm80 kernel, and tiny groups to the direct one", "[runtime]") {
+TEST_CASE("the segments of a depthwise filter hold each tap once, a stride's worth of pixels apart", "[runtime]") {
+  const int positions[4] = {1, 1, 1, 1};
+  for (int taps = 1; taps <= 19; ++taps) {
+    for (const Slide& width : {Slide{99, 1, 1}, Slide{99, 2, 1}, Slide{99, 1, 2}, Slide{99, 6, 2}, Slide{99, 30, 1}}) {
+      const int terms[4] = {1, 1, taps, 1};
+      const depthwise::Layout layout(positions, terms, width, 4);
+      std::vector<int> seen(taps);
+      for (int index = 0; index < layout.segment_count; ++index) {
+        const depthwise::Segment segment = layout.segment(index);
+        for (int tap = 0; tap < segment.taps; ++tap) ++seen.at(segment.first.at[2] + tap * layout.tap_step);
+        CHECK((segment.taps <= 1 || layout.tap_step * width.dilation == width.stride));
+      }
+      CHECK(seen == std::vector<int>(taps, 1));
+    }
+  }
+}
+
+TEST_CASE("what TMA cannot address goes to the sm80 kernel, and tiny groups to their own", "[runtime]") {
   CHECK(plan(layer(64, 64, 3, 9)).gemm.kernel.family == Family::kSm80);
   CHECK(plan(layer(64, 64, 35)).gemm.kernel.family == Family::kSm80);
   CHECK(plan(layer(64, 64, 3, 1, 2)).gemm.kernel.family == Family::kSm80);
   CHECK(plan(layer(128, 128, 3, 1, 2)).gemm.kernel.family == Family::kSm90);
-  CHECK(plan(layer(64, 64, 3, 1, 64)).is_direct);
+  CHECK(plan(layer(64, 64, 3, 1, 64)).method == ConvMethod::kDepthwise);
+  CHECK(plan(layer(64, 128, 3, 1, 64)).method == ConvMethod::kDirect);
 }
 
 TEST_CASE("advancing an odometer agrees with dividing", "[runtime]") {

@@ -1,0 +1,63 @@
+// Decides whether the window kernel suits a convolution, and on what tile.
+#pragma once
+
+#include "conv_problem.h"
+#include "window_layout.h"
+
+#include <optional>
+
+namespace opforge OPFORGE_HIDDEN {
+namespace window {
+
+// Nothing where the window and one chunk of filters do not fit, or where most of the tiles would be empty.
+inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int width_shift) {
+  const int tile[kSpatialAxes] = {1, kTilePositions >> width_shift, 1 << width_shift};
+  const int taps[4] = {1, problem.terms[0], problem.terms[1], problem.terms[2]};
+  int tiles[4] = {problem.positions[0]};
+  int pixels[4] = {1};
+  for (int axis = 0; axis < kSpatialAxes; ++axis) {
+    const Slide& slide = problem.slides[axis];
+    const int64_t reach = int64_t{tile[axis] - 1} * slide.stride + int64_t{problem.terms[axis] - 1} * slide.dilation;
+    pixels[axis + 1] = static_cast<int>(smaller<int64_t>(reach + 1, kPlainSharedBytes));
+    tiles[axis + 1] = ceil_div(problem.positions[axis + 1], tile[axis]);
+  }
+  if (count_of(pixels) >= kPlainSharedBytes || count_of(tiles) * kTilePositions > 3 * count_of(problem.positions))
+    return {};
+
+  Layout layout = {width_shift,
+                   Odometer(tiles, tiles),
+                   static_cast<int>(count_of(tiles)),
+                   Odometer(pixels, pixels),
+                   static_cast<int>(count_of(pixels)),
+                   Odometer(taps, taps)};
+  layout.steps = ceil_div(static_cast<int>(count_of(taps)) * kChannels * bytes, kStepBytes);
+  layout.filters_offset = kTapsOffset + layout.steps * kStepBytes;
+  layout.window_offset = layout.filters_offset;
+  const int chunk_bytes = layout.steps * kStepBytes * kChunkColumns;
+  const int room = (kPlainSharedBytes - layout.shared_bytes(bytes)) / chunk_bytes;
+  if (room < 1) return {};
+  const int chunks = ceil_div(problem.columns, kChunkColumns);
+  layout.chunks = ceil_div(chunks, ceil_div(chunks, room));
+  layout.window_offset += layout.chunks * chunk_bytes;
+  return layout;
+}
+
+inline std::optional<Layout> choose_layout(const ConvProblem& problem, int bytes) {
+  constexpr int kMostColumns = 1 << 20;  // blocks for further columns are the grid's rows, which are few
+  if (problem.groups > 1 || problem.terms[3] > kChannels || problem.columns > kMostColumns ||
+      problem.gather.data != nullptr)
+    return {};
+  // Loading a pixel costs about as much as finishing a position.
+  const auto cost = [](const Layout& layout) {
+    return int64_t{layout.tile_count} * (layout.pixel_count + 4 * kTilePositions);
+  };
+  std::optional<Layout> best;
+  for (int width_shift = 0; 1 << width_shift <= kTilePositions; ++width_shift) {
+    const std::optional<Layout> layout = lay_out(problem, bytes, width_shift);
+    if (layout && (!best || cost(*layout) <= cost(*best))) best = layout;
+  }
+  return best;
+}
+
+}  // namespace window
+}  // namespace opforge
