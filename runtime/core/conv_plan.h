@@ -100,17 +100,18 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const ProductKind& kind, c
   ConvPlan plan = {problem, problem, problem.terms[3]};
   std::copy_n(problem.terms, 4, plan.term_extents);
   const bool gathers = problem.gather.data != nullptr;
+  const bool is_indexed = gathers || problem.scatter.data != nullptr;
   const bool is_empty = count_of(problem.positions) == 0 || count_of(problem.terms) == 0 ||
                         (gathers && problem.gather.table_rows == 0) || problem.slides[0].size == 0 ||
                         problem.slides[1].size == 0 || problem.slides[2].size == 0;
   Family family = usable_family(gpu);
   if (!kind.on_tensor_cores || is_empty) family = Family::kSimt;
   const int64_t group_size = int64_t{problem.terms[3]} * problem.columns;
-  const bool may_use_window = family != Family::kSimt && !kind.sums_positions;
+  const bool may_use_window = family != Family::kSimt && !kind.sums_positions && !is_indexed;
 
   if (const auto layout = may_use_window ? window::choose_layout(problem, kind.operand_bytes) : std::nullopt) {
     detail::plan_window(plan, *layout, gpu);
-  } else if (problem.groups > 1 && group_size == 1 && !gathers && !is_empty) {
+  } else if (problem.groups > 1 && group_size == 1 && !is_indexed && !is_empty) {
     detail::plan_depthwise(plan, problem, kind, gpu);
   } else if (problem.groups > 1 && group_size <= kLargestDirectGroup) {
     detail::plan_direct(plan, kind, gpu);

@@ -50,8 +50,7 @@ struct Layout {
     return {{digits.at[0], digits.at[1], digits.at[3], digits.at[2] * kRunPositions}, digits.inside};
   }
 
-  OPFORGE_HOST_DEVICE constexpr Segment segment(int index) const {
-    const Odometer::Digits digits = segments[index];
+  OPFORGE_HOST_DEVICE constexpr Segment segment(const Odometer::Digits& digits) const {
     const int first = digits.at[2] * kSegmentTaps * tap_step + digits.at[3];
     int taps = 0;
     for (int tap = 0; tap < kSegmentTaps; ++tap) taps += first + tap * tap_step < filter_width ? 1 : 0;

@@ -142,12 +142,6 @@ struct Patches {
     return inside;
   }
 
-  OPFORGE_HOST_DEVICE bool is_filled(const Place& a, const Place& b) const {
-    bool filled = true;
-    for (int axis = 0; axis < kSpatialAxes; ++axis) filled &= slides[axis].has_value_at(a.pixel[axis] + b.pixel[axis]);
-    return filled;
-  }
-
   // The element's address, `fill` in the padding that has a value, and null wherever it reads as 0.
   template <typename T>
   OPFORGE_HOST_DEVICE const T* find(const Place& a, const Place& b, int group, const T* fill) const {
@@ -169,6 +163,12 @@ struct Patches {
   OPFORGE_HOST_DEVICE void move(Place& place, int axis, int pixels) const {
     place.pixel[axis] = pixels;
     place.offset += pixels * image.strides[axis + 1];
+  }
+
+  OPFORGE_HOST_DEVICE bool is_filled(const Place& a, const Place& b) const {
+    bool filled = true;
+    for (int axis = 0; axis < kSpatialAxes; ++axis) filled &= slides[axis].has_value_at(a.pixel[axis] + b.pixel[axis]);
+    return filled;
   }
 };
 

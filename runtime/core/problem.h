@@ -78,18 +78,15 @@ struct GemmOutput {
   };
 
   OPFORGE_HOST_DEVICE RowOffsets locate(int row) const {
+    RowOffsets offsets = {};
     if constexpr (kMapsRows) {
-      return locate(row, map.rows[row]);
+      const Odometer::Digits digits = map.rows[row];
+      offsets.out = map.result_offset(row, digits);
+      for (int i = 0; i < Inputs::kCount; ++i) offsets.inputs[i] = digits.offset(map.strides[i + 1]);
     } else {
-      RowOffsets offsets = {row * out.row_stride, {}};
+      offsets.out = row * out.row_stride;
       for (int i = 0; i < Inputs::kCount; ++i) offsets.inputs[i] = row * inputs[i].row_stride;
-      return offsets;
     }
-  }
-
-  OPFORGE_HOST_DEVICE RowOffsets locate(int row, const Odometer::Digits& digits) const {
-    RowOffsets offsets = {map.result_offset(row, digits), {}};
-    for (int i = 0; i < Inputs::kCount; ++i) offsets.inputs[i] = digits.offset(map.strides[i + 1]);
     return offsets;
   }
 

@@ -8,10 +8,11 @@ namespace opforge OPFORGE_HIDDEN {
 namespace window {
 
 constexpr int kChannels = 4;  // of a pixel in the window, padded with zeros
+constexpr int kThreads = 128;
 constexpr int kTilePositions = 256;
 constexpr int kChunkColumns = 32;
 constexpr int kStepBytes = 32;  // of the sum, which one tensor-core instruction takes
-constexpr int kBlocksPerMultiprocessor = 3;
+constexpr int kBlocksPerMultiprocessor = 4;
 
 // Shared memory holds, in order: a pixel of zeros, where each tap lies in the window, the filters, and the window.
 constexpr int kTapsOffset = 16;
@@ -23,6 +24,8 @@ struct Layout {
   Odometer pixels;  // of the window: 0, depth, height, width
   int pixel_count = 0;
   Odometer taps;
+  Divisor loading_columns;  // the threads stand on this many columns and rows of the window
+  int loading_rows = 0;
   int steps = 0;
   int chunks = 0;  // of columns, that one block takes
   int filters_offset = 0;

@@ -30,6 +30,8 @@ inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int 
                    Odometer(pixels, pixels),
                    static_cast<int>(count_of(pixels)),
                    Odometer(taps, taps)};
+  layout.loading_columns = Divisor(smaller(pixels[3], kThreads));
+  layout.loading_rows = kThreads / layout.loading_columns.value();
   layout.steps = ceil_div(static_cast<int>(count_of(taps)) * kChannels * bytes, kStepBytes);
   layout.filters_offset = kTapsOffset + layout.steps * kStepBytes;
   layout.window_offset = layout.filters_offset;
@@ -44,9 +46,7 @@ inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int 
 
 inline std::optional<Layout> choose_layout(const ConvProblem& problem, int bytes) {
   constexpr int kMostColumns = 1 << 20;  // blocks for further columns are the grid's rows, which are few
-  if (problem.groups > 1 || problem.terms[3] > kChannels || problem.columns > kMostColumns ||
-      problem.gather.data != nullptr)
-    return {};
+  if (problem.groups > 1 || problem.terms[3] > kChannels || problem.columns > kMostColumns) return {};
   // Loading a pixel costs about as much as finishing a position.
   const auto cost = [](const Layout& layout) {
     return int64_t{layout.tile_count} * (layout.pixel_count + 4 * kTilePositions);

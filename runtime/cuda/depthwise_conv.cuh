@@ -71,20 +71,6 @@ OPFORGE_DEVICE void multiply_add(Sum (&sums)[kChannels], const Sum (&a)[kChannel
   for (int i = 0; i < kChannels; ++i) sums[i] += a[i] * b[i];
 }
 
-// Calls `visit(tap, wide)` for each tap of the segment, once the pixels that it meets are widened.
-template <typename Sum, typename A, typename Visit>
-OPFORGE_DEVICE void for_each_tap(const Vector<A> (&pixels)[kPixels], int taps, Visit visit) {
-  Sum wide[kPixels][kChannels];
-#pragma unroll
-  for (int i = 0; i < kRunPositions - 1; ++i) widen_vector(wide[i], pixels[i]);
-#pragma unroll
-  for (int tap = 0; tap < kSegmentTaps; ++tap) {
-    if (tap >= taps) break;
-    widen_vector(wide[tap + kRunPositions - 1], pixels[tap + kRunPositions - 1]);
-    visit(tap, wide);
-  }
-}
-
 template <typename Product>
 constexpr int kBlocks = sizeof(typename Product::A) <= 2 ? 2 : 1;
 
@@ -105,8 +91,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks<typename Epilogue::Product>)
 
   Sum sums[kRunPositions][kChannels] = {};
 #pragma unroll 1
-  for (int index = 0; index < layout.segment_count; ++index) {
-    const Segment segment = layout.segment(index);
+  for (Odometer::Digits at = {}; at.at[0] < layout.segments.limit(0); layout.segments.advance(at, 1)) {
+    const Segment segment = layout.segment(at);
     Vector<typename Product::A> pixels[kPixels];
     load_pixels(pixels, arguments.a, origin, segment, channel);
     Vector<B> weights[kSegmentTaps];
@@ -115,19 +101,22 @@ __global__ void __launch_bounds__(kThreads, kBlocks<typename Epilogue::Product>)
     for (int tap = 0; tap < kSegmentTaps; ++tap, source += layout.tap_step * arguments.b.strides[2]) {
       if (tap < segment.taps) weights[tap] = *reinterpret_cast<const Vector<B>*>(source);
     }
-    for_each_tap<Sum>(pixels, segment.taps, [&](int tap, const Sum(&wide)[kPixels][kChannels]) {
+    Sum wide[kPixels][kChannels];
+#pragma unroll
+    for (int i = 0; i < kRunPositions - 1; ++i) widen_vector(wide[i], pixels[i]);
+#pragma unroll
+    for (int tap = 0; tap < kSegmentTaps; ++tap) {
+      if (tap >= segment.taps) break;
       Sum weight[kChannels];
       widen_vector(weight, weights[tap]);
+      widen_vector(wide[tap + kRunPositions - 1], pixels[tap + kRunPositions - 1]);
 #pragma unroll
       for (int i = 0; i < kRunPositions; ++i) multiply_add(sums[i], wide[i + tap], weight);
-    });
+    }
   }
 
-  finish_runs(arguments.task.output, {channel, arguments.task.shape.n - channel, arguments.by_vector}, sums,
-              [&](int i) {
-                const int x = start.at[3] + i;
-                return Odometer::Digits{{start.at[0], start.at[1], start.at[2], x}, x < patches.positions.limit(3)};
-              });
+  const ColumnRun run = {channel, arguments.task.shape.n - channel, arguments.by_vector};
+  finish_runs(arguments.task.output, start, run, sums, [](int position) { return Displacement{0, position}; });
 }
 
 template <typename Epilogue, typename Sum>
@@ -174,7 +163,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks<typename Epilogue::Product>)
   const int parts = kBlockSlots / block_segments;
   const int part = threadIdx.x / kBlockVectors / block_segments;
   const int index = block.quotient * kBlockSlots + threadIdx.x / kBlockVectors % block_segments;
-  const Segment segment = layout.segment(index);
+  const Segment segment = layout.segment(layout.segments[index]);
   const bool has_work = part < parts && index < layout.segment_count && channel < task.shape.n;
   const int per_split = ceil_div<int>(layout.run_count, gridDim.y);
   const int end = has_work ? smaller<int>(layout.run_count, (blockIdx.y + 1) * per_split) : 0;
@@ -202,7 +191,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks<typename Epilogue::Product>)
     if (task.partials != nullptr) {
       task.partials[(blockIdx.y * task.shape.m + row) * task.shape.n + column] = sum;
     } else {
-      task.output.store(static_cast<Accumulator>(sum), {}, task.output.locate(row, term), column);
+      task.output.store(static_cast<Accumulator>(sum), {}, task.output.locate(row), column);
     }
   }
 }

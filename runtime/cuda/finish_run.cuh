@@ -13,77 +13,96 @@ struct ColumnRun {
   bool by_vector;
 };
 
+// How far one of a thread's rows lies from the position that they are counted from.
+struct Displacement {
+  int down;
+  int across;
+
+  OPFORGE_DEVICE int64_t offset(const int64_t (&strides)[4]) const { return down * strides[2] + across * strides[3]; }
+};
+
+// One input's elements, row by row. Those of a vector, such as a bias, are read once.
 template <typename In, int kLength>
-struct InputRun {
+class RunReader {
+ public:
+  OPFORGE_DEVICE RunReader(const Matrix& input, const int64_t (&strides)[4], const Odometer::Digits& corner,
+                           const ColumnRun& run)
+      : input_(input),
+        strides_(strides),
+        run_(run),
+        first_(static_cast<const T*>(input.data) + (In::kByRow ? corner.offset(strides) : 0) +
+               (In::kByColumn ? run.first * input.column_stride : 0)) {
+    if (!In::kByRow) read(first_);
+  }
+
+  OPFORGE_DEVICE void fetch(const Displacement& row) {
+    if (In::kByRow) read(first_ + row.offset(strides_));
+  }
+
+  OPFORGE_DEVICE auto operator[](int index) const { return widen(held_[index % kHeld]); }
+
+ private:
   using T = typename In::Element;
   static constexpr int kHeld = In::kByColumn ? kLength : 1;
-  Packed<T, kHeld> elements = {};
 
-  OPFORGE_DEVICE InputRun(const Matrix& input, int64_t row_offset, const ColumnRun& run) {
-    if (input.data == nullptr) return;
-    const T* source = static_cast<const T*>(input.data) + (In::kByRow ? row_offset : 0);
-    if (kHeld == 1 || run.by_vector) {
-      elements = *reinterpret_cast<const Packed<T, kHeld>*>(source + (In::kByColumn ? run.first : 0));
+  OPFORGE_DEVICE void read(const T* source) {
+    held_ = {};
+    if (input_.data == nullptr) return;
+    if (kHeld == 1 || run_.by_vector) {
+      held_ = *reinterpret_cast<const Packed<T, kHeld>*>(source);
       return;
     }
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i)
-      elements.fill(i, source[(run.first + smaller(i, run.count - 1)) * input.column_stride]);
+    for (int i = 0; i < kHeld; ++i, source += input_.column_stride) held_.fill(i, i < run_.count ? *source : T{});
   }
 
-  OPFORGE_DEVICE auto operator[](int index) const { return widen(elements[index % kHeld]); }
+  const Matrix& input_;
+  const int64_t (&strides_)[4];
+  const ColumnRun& run_;
+  const T* first_;
+  Packed<T, kHeld> held_;
 };
 
-template <typename Epilogue, typename Sum, int kLength, typename... In, int... kPosition>
-OPFORGE_DEVICE void finish_run(InputList<In...>, Indices<kPosition...>, const GemmOutput<Epilogue>& output,
-                               const Odometer::Digits& position, const ColumnRun& run, const Sum (&sums)[kLength]) {
+template <typename Epilogue, typename Sum, int kRows, int kLength, typename Displace, typename... In, int... kPosition>
+OPFORGE_DEVICE void finish_runs(InputList<In...>, Indices<kPosition...>, const GemmOutput<Epilogue>& output,
+                                const Odometer::Digits& corner, const ColumnRun& run, const Sum (&sums)[kRows][kLength],
+                                Displace displace) {
   using Accumulator = typename Epilogue::Product::Accumulator;
   using Result = typename Epilogue::Result;
-  const auto row = output.locate(output.map.rows.number(position), position);
-  if (row.out < 0) return;
-  const Packed<Result, kLength> results = [&](const auto&... inputs) {
-    decltype(output.epilogue(Accumulator{}, inputs[0]...)) values[kLength];
+  const auto& map = output.map;
+  Result* first =
+      static_cast<Result*>(output.out.data) + corner.offset(map.strides[0]) + run.first * output.out.column_stride;
+  [&](auto... readers) {
 #pragma unroll
-    for (int i = 0; i < kLength; ++i) values[i] = output.epilogue(static_cast<Accumulator>(sums[i]), inputs[i]...);
-    return round_all_to<Result>(values);
-  }(InputRun<In, kLength>(output.inputs[kPosition], row.inputs[kPosition], run)...);
+    for (int index = 0; index < kRows; ++index) {
+      const Displacement row = displace(index);
+      if (row.down >= map.rows.limit(2) - corner.at[2] || row.across >= map.rows.limit(3) - corner.at[3]) continue;
+      (readers.fetch(row), ...);
+      decltype(output.epilogue(Accumulator{}, readers[0]...)) values[kLength];
+#pragma unroll
+      for (int i = 0; i < kLength; ++i)
+        values[i] = output.epilogue(static_cast<Accumulator>(sums[index][i]), readers[i]...);
+      const Packed<Result, kLength> results = round_all_to<Result>(values);
 
-  Result* out = static_cast<Result*>(output.out.data) + row.out;
-  if (run.by_vector) {
-    *reinterpret_cast<Packed<Result, kLength>*>(out + run.first) = results;
-    return;
-  }
-  out += run.first * output.out.column_stride;
+      Result* out = first + row.offset(map.strides[0]);
+      if (run.by_vector) {
+        *reinterpret_cast<Packed<Result, kLength>*>(out) = results;
+        continue;
+      }
 #pragma unroll
-  for (int i = 0; i < kLength; ++i, out += output.out.column_stride) {
-    if (i < run.count) *out = results[i];
-  }
+      for (int i = 0; i < kLength; ++i, out += output.out.column_stride) {
+        if (i < run.count) *out = results[i];
+      }
+    }
+  }(RunReader<In, kLength>(output.inputs[kPosition], map.strides[kPosition + 1], corner, run)...);
 }
 
-// `position_of(row)` says where each of a thread's rows belongs. The loop stays rolled, as in finish_fragments.
-template <typename Epilogue, typename Sum, int kRows, int kLength, typename PositionOf>
-OPFORGE_DEVICE void finish_runs(const GemmOutput<Epilogue>& output, const ColumnRun& run,
-                                const Sum (&sums)[kRows][kLength], PositionOf position_of) {
+// `displace(index)` says where each row of `sums` lies from the position `corner`. The result is never scattered.
+template <typename Epilogue, typename Sum, int kRows, int kLength, typename Displace>
+OPFORGE_DEVICE void finish_runs(const GemmOutput<Epilogue>& output, const Odometer::Digits& corner,
+                                const ColumnRun& run, const Sum (&sums)[kRows][kLength], Displace displace) {
   using Inputs = typename Epilogue::Inputs;
-  constexpr int kTogether = 2;
-  if (run.count <= 0) return;
-#pragma unroll 1
-  for (int row = 0; row < kRows; row += kTogether) {
-    Sum own[kTogether][kLength];
-#pragma unroll
-    for (int candidate = 0; candidate < kRows; candidate += kTogether) {
-      if (candidate != 0 && candidate != row) continue;
-#pragma unroll
-      for (int i = 0; i < kTogether * kLength; ++i)
-        own[i / kLength][i % kLength] = sums[candidate + i / kLength][i % kLength];
-      asm volatile("" ::: "memory");
-    }
-#pragma unroll
-    for (int i = 0; i < kTogether; ++i) {
-      const Odometer::Digits position = position_of(row + i);
-      if (position.inside) finish_run(Inputs{}, typename Inputs::Positions{}, output, position, run, own[i]);
-    }
-  }
+  if (run.count > 0) finish_runs(Inputs{}, typename Inputs::Positions{}, output, corner, run, sums, displace);
 }
 
 }  // namespace opforge

@@ -72,8 +72,7 @@ bool has_vector_runs(const Laid& tensor, const int* positions) {
 
 template <typename Result, int kLength, typename... In, int... kPosition>
 bool can_finish_by_vector(InputList<In...>, Indices<kPosition...>, const ConvProblem& problem) {
-  return problem.columns % kLength == 0 && problem.scatter.data == nullptr &&
-         has_vector_runs<Result, kLength>(problem.out, problem.positions) &&
+  return problem.columns % kLength == 0 && has_vector_runs<Result, kLength>(problem.out, problem.positions) &&
          ((!In::kByColumn ||
            has_vector_runs<typename In::Element, kLength>(problem.inputs[kPosition], problem.positions)) &&
           ...);

@@ -38,13 +38,15 @@ OPFORGE_DEVICE uint32_t round_to_tf32(uint32_t word) {
 }
 
 // The instruction itself would truncate a float.
-template <typename T>
-OPFORGE_DEVICE T to_operand(T value) {
-  if constexpr (kSame<T, float>) {
-    return bit_cast<float>(round_to_tf32(bit_cast<uint32_t>(value)));
-  } else {
-    return value;
+template <typename T, int kCount>
+OPFORGE_DEVICE Packed<T, kCount> to_operands(const T (&elements)[kCount]) {
+  Packed<T, kCount> packed = {};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    packed.fill(i, elements[i]);
+    if constexpr (kSame<T, float>) packed.words[i] = round_to_tf32(packed.words[i]);
   }
+  return packed;
 }
 
 // Two of a word's four fp8 values as float16, exactly, for chips without fp8 instructions.

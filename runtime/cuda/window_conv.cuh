@@ -9,7 +9,6 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace window {
 
-constexpr int kThreads = 4 * kWarpSize;
 constexpr int kWarpPositions = kTilePositions / 4;
 constexpr int kLaneRows = kWarpPositions / 8;
 constexpr int kLaneColumns = kChunkColumns / 4;
@@ -24,8 +23,11 @@ struct Arguments {
   bool by_vector;
 };
 
-// What a lane gives of each row at a step. Both operands order the sum alike, so these can be neighbours.
-using Piece = Packed<uint32_t, 2>;
+// Of a step's eight words of the sum, lane i gives words i % 4 and i % 4 + 4. Shared memory holds these side by side.
+using WordPair = Packed<uint32_t, 2>;
+constexpr int kStepWords = kStepBytes / 4;
+
+OPFORGE_DEVICE int place_in_step(int word) { return word % 4 * 2 + word % kStepWords / 4; }
 
 // For each word of the sum: its place in the window from a position's first pixel, or -1 past the last tap.
 template <typename Epilogue>
@@ -33,116 +35,133 @@ OPFORGE_DEVICE void locate_taps(const Arguments<Epilogue>& arguments, uint8_t* s
   constexpr int kPixelWords = sizeof(typename Epilogue::Product::A);
   const Layout& layout = arguments.layout;
   if (threadIdx.x < kTapsOffset) shared[threadIdx.x] = 0;
-  for (int word = threadIdx.x; word < layout.steps * kStepBytes / 4; word += kThreads) {
+  for (int word = threadIdx.x; word < layout.steps * kStepWords; word += kThreads) {
     Odometer::Digits tap = layout.taps[word / kPixelWords];
 #pragma unroll
     for (int axis = 0; axis < kSpatialAxes; ++axis) tap.at[axis + 1] *= arguments.a.patches.slides[axis].dilation;
-    reinterpret_cast<int*>(shared + kTapsOffset)[word] =
+    reinterpret_cast<int*>(shared + kTapsOffset)[word / kStepWords * kStepWords + place_in_step(word)] =
         tap.inside ? 4 * (layout.pixels.number(tap) * kPixelWords + word % kPixelWords) : -1;
   }
 }
 
-// Pieces lie in the order in which lanes read them: chunk, step, quarter of the chunk, lane. Columns are dealt to
-// the quarters so that a lane ends up with the sums of eight neighbours.
+// Words lie in the order in which lanes read them: chunk, step, quarter of the chunk, lane. Columns are dealt to the
+// quarters so that a lane ends up with the sums of eight neighbours; each warp loads one quarter.
 template <typename Epilogue>
 OPFORGE_DEVICE void load_filters(const Arguments<Epilogue>& arguments, int first_column, uint8_t* shared) {
   using B = typename Epilogue::Product::B;
-  constexpr int kElements = sizeof(Piece) / sizeof(B);
+  constexpr int kElements = 4 / sizeof(B);
   const Layout& layout = arguments.layout;
   const Laid& b = arguments.b;
-  auto* pieces = reinterpret_cast<Packed<B, kElements>*>(shared + layout.filters_offset) + threadIdx.x;
-  const int slot = lane_index() / 4;
-  for (int chunk = 0; chunk < layout.chunks; ++chunk) {
-    const int column =
-        first_column + chunk * kChunkColumns + slot / 2 * kLaneColumns + threadIdx.x / kWarpSize * 2 + slot % 2;
-    const B* filter = static_cast<const B*>(b.data) + column * b.channel_stride;
-#pragma unroll 4
-    for (int step = 0; step < layout.steps; ++step, pieces += kThreads) {
-      Packed<B, kElements> piece = {};
+  const int quarter = threadIdx.x / kWarpSize;
+  for (int word = lane_index(); word < layout.steps * kStepWords; word += kWarpSize) {
+    const Odometer::Digits tap = layout.taps[word * kElements / kChannels];
+    const Odometer::Digits term = {{tap.at[1], tap.at[2], tap.at[3], word * kElements % kChannels}};
+    const int elements = tap.inside ? arguments.a.patches.channels - term.at[3] : 0;
+    auto* words = reinterpret_cast<Packed<B, kElements>*>(shared + layout.filters_offset) +
+                  (word / kStepWords * kChunkColumns + quarter * 8) * kStepWords + place_in_step(word);
+    for (int chunk = 0; chunk < layout.chunks; ++chunk, words += layout.steps * kChunkColumns * kStepWords) {
+      B held[8][kElements] = {};
 #pragma unroll
-      for (int i = 0; i < kElements; ++i) {
-        const int first = (step * 4 + lane_index() % 4) * kElements;
-        const Odometer::Digits tap = layout.taps[first / kChannels + i / kChannels];
-        const int channel = (kElements < kChannels ? first % kChannels : 0) + i % kChannels;
-        const Odometer::Digits term = {{tap.at[1], tap.at[2], tap.at[3], channel}};
-        const bool exists = tap.inside && channel < arguments.a.patches.channels && column < arguments.columns;
-        piece.fill(i, exists ? sm80::to_operand(filter[term.offset(b.strides)]) : B{});
+      for (int slot = 0; slot < 8; ++slot) {
+        const int column = first_column + chunk * kChunkColumns + slot / 2 * kLaneColumns + 2 * quarter + slot % 2;
+        const B* source = static_cast<const B*>(b.data) + term.offset(b.strides) + column * b.channel_stride;
+#pragma unroll
+        for (int i = 0; i < kElements; ++i) {
+          if (i < elements && column < arguments.columns) held[slot][i] = source[i * b.strides[3]];
+        }
       }
-      *pieces = piece;
+#pragma unroll
+      for (int slot = 0; slot < 8; ++slot) words[slot * kStepWords] = sm80::to_operands(held[slot]);
+    }
+  }
+}
+
+// Loads every few pixels down one column of the window. `first` is the first of them in the window.
+template <typename Product>
+OPFORGE_DEVICE void load_column(const PatchMatrix<Product>& image, const Layout& layout, const Patches::Place& origin,
+                                const Odometer::Digits& first, uint8_t* shared) {
+  using A = typename Product::A;
+  constexpr int kInFlight = 7;
+  const Patches& patches = image.patches;
+  const Slide* slides = patches.slides;
+  const int z = origin.pixel[0] + first.at[1];
+  const int x = origin.pixel[2] + first.at[3];
+  const unsigned height = slides[0].contains(z) && slides[2].contains(x) ? slides[1].size : 0;
+  const bool is_filled = patches.has_fill && slides[0].has_value_at(z) && slides[2].has_value_at(x);
+  const int step = layout.loading_rows;
+  const int end = origin.pixel[1] + layout.pixels.limit(2);
+  const A* source = static_cast<const A*>(patches.image.data) + origin.offset + first.offset(patches.image.strides);
+  auto* pixel = reinterpret_cast<Packed<A, kChannels>*>(shared + layout.window_offset) + layout.pixels.number(first);
+#pragma unroll 1
+  for (int top = origin.pixel[1] + first.at[2]; top < end; top += kInFlight * step) {
+    A held[kInFlight][kChannels] = {};
+#pragma unroll
+    for (int i = 0; is_filled && i < kInFlight; ++i) {
+#pragma unroll
+      for (int channel = 0; channel < kChannels; ++channel) {
+        if (channel < patches.channels && slides[1].has_value_at(top + i * step)) held[i][channel] = image.fill;
+      }
+    }
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      if (channel >= patches.channels) break;
+      const A* element = source + channel * patches.image.channel_stride;
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i, element += step * patches.image.strides[2]) {
+        const int y = top + i * step;
+        if (static_cast<unsigned>(y) < height && y < end) held[i][channel] = *element;
+      }
+    }
+    source += kInFlight * step * patches.image.strides[2];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i, pixel += step * layout.pixels.limit(3)) {
+      if (top + i * step < end) *pixel = sm80::to_operands(held[i]);
     }
   }
 }
 
 template <typename Epilogue>
 OPFORGE_DEVICE void load_window(const Arguments<Epilogue>& arguments, const Odometer::Digits& corner, uint8_t* shared) {
-  using A = typename Epilogue::Product::A;
-  constexpr int kInFlight = 6;
   const Layout& layout = arguments.layout;
-  const Patches& patches = arguments.a.patches;
-  const Patches::Place origin = patches.position(corner);
-  auto* window = reinterpret_cast<Packed<A, kChannels>*>(shared + layout.window_offset);
+  const Patches::Place origin = arguments.a.patches.position(corner);
+  const Divisor::Result own = layout.loading_columns.divide(threadIdx.x);
+  if (own.quotient >= layout.loading_rows) return;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < layout.pixel_count; first += kInFlight * kThreads) {
-    A held[kInFlight][kChannels];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const Odometer::Digits at = layout.pixels[first + i * kThreads];
-      const Patches::Place place = {Odometer::Digits{{0, at.at[1], at.at[2], at.at[3]}}.offset(patches.image.strides),
-                                    {at.at[1], at.at[2], at.at[3]},
-                                    0};
-      const bool is_inside = at.at[0] == 0 && patches.is_inside(origin, place);
-      const A outside = patches.has_fill && patches.is_filled(origin, place) ? arguments.a.fill : A{};
-      const A* source = static_cast<const A*>(patches.image.data) + origin.offset + place.offset;
-#pragma unroll
-      for (int channel = 0; channel < kChannels; ++channel, source += patches.image.channel_stride) {
-        held[i][channel] = channel < patches.channels ? outside : A{};
-        if (is_inside && channel < patches.channels) held[i][channel] = *source;
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      Packed<A, kChannels> pixel = {};
-#pragma unroll
-      for (int channel = 0; channel < kChannels; ++channel) pixel.fill(channel, sm80::to_operand(held[i][channel]));
-      if (first + i * kThreads < layout.pixel_count) window[first + i * kThreads] = pixel;
+  for (int z = 0; z < layout.pixels.limit(1); ++z) {
+#pragma unroll 1
+    for (int x = own.remainder; x < layout.pixels.limit(3); x += kThreads) {
+      load_column(arguments.a, layout, origin, {{0, z, own.quotient, x}}, shared);
     }
   }
 }
 
-// `starts` are the first pixels of a lane's rows. Past the last tap it reads zeros: 0 times a NaN would be NaN.
-template <typename A>
-OPFORGE_DEVICE Piece read_piece(const uint8_t* shared, int start, const Packed<int, 2>& taps) {
-  const auto place = [&](int tap) { return shared + (tap >= 0 ? 1 : 0) * start + larger(tap, 0); };
-  if constexpr (sizeof(A) > 1) {
-    return *reinterpret_cast<const Piece*>(place(taps[0]));
-  } else {
-    return {{*reinterpret_cast<const uint32_t*>(place(taps[0])), *reinterpret_cast<const uint32_t*>(place(taps[1]))}};
-  }
-}
-
+// `starts` are the first pixels of a lane's rows.
 template <typename Product, typename Accumulator>
 OPFORGE_DEVICE void multiply_chunk(Accumulator (&sums)[kLaneRows][kLaneColumns], const uint8_t* shared,
-                                   const int (&starts)[kLaneRows], const Piece* filters, int steps) {
-  using A = typename Product::A;
+                                   const int (&starts)[kLaneRows], const WordPair* filters, int steps) {
   const auto* taps = reinterpret_cast<const Packed<int, 2>*>(shared + kTapsOffset) + lane_index() % 4;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, filters += kThreads) {
     const Packed<int, 2> own_taps = taps[4 * step];
-    Piece b[4];
+    WordPair b[4];
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) b[quarter] = filters[quarter * kWarpSize];
 #pragma unroll
     for (int row = 0; row < kLaneRows; row += 2) {
-      const Piece upper = read_piece<A>(shared, starts[row], own_taps);
-      const Piece lower = read_piece<A>(shared, starts[row + 1], own_taps);
-      const uint32_t a[4] = {upper.words[0], lower.words[0], upper.words[1], lower.words[1]};
+      uint32_t a[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        // Past the last tap a lane reads zeros, because a real pixel could be a NaN.
+        const int tap = own_taps[i / 2];
+        a[i] = *reinterpret_cast<const uint32_t*>(shared + (tap >= 0 ? 1 : 0) * starts[row + i % 2] + larger(tap, 0));
+      }
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
         const auto sum = [&](int i) -> Accumulator& { return sums[row + i / 2][2 * quarter + i % 2]; };
         Accumulator fragment[4] = {};
 #pragma unroll
         for (int i = 0; !Product::kPromotes && i < 4; ++i) fragment[i] = sum(i);
-        sm80::Mma<A, typename Product::B>::run(fragment, a, b[quarter].words);
+        sm80::Mma<typename Product::A, typename Product::B>::run(fragment, a, b[quarter].words);
 #pragma unroll
         for (int i = 0; i < 4; ++i) sum(i) = Product::kPromotes ? sum(i) + fragment[i] : fragment[i];
       }
@@ -151,7 +170,7 @@ OPFORGE_DEVICE void multiply_chunk(Accumulator (&sums)[kLaneRows][kLaneColumns],
 }
 
 template <typename Epilogue>
-__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kThreads, Epilogue::Product::kPromotes ? 2 : kBlocksPerMultiprocessor)
     convolve(const __grid_constant__ Arguments<Epilogue> arguments) {
 #if __CUDA_ARCH__ >= 800
   using Product = typename Epilogue::Product;
@@ -160,14 +179,16 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const Patches& patches = arguments.a.patches;
   const int first_column = blockIdx.y * layout.chunks * kChunkColumns;
   const int first_in_tile = warp_index() * kWarpPositions + lane_index() / 4;
-  const auto down = [&](int row) { return (first_in_tile + 8 * row) >> layout.width_shift; };
-  const auto across = [&](int row) { return (first_in_tile + 8 * row) & ((1 << layout.width_shift) - 1); };
+  const auto displace = [&](int row) {
+    const int position = first_in_tile + 8 * row;
+    return Displacement{position >> layout.width_shift, position & ((1 << layout.width_shift) - 1)};
+  };
 
   int starts[kLaneRows];
 #pragma unroll
   for (int row = 0; row < kLaneRows; ++row) {
-    const int pixel =
-        layout.pixels.number({{0, 0, down(row) * patches.slides[1].stride, across(row) * patches.slides[2].stride}});
+    const int pixel = layout.pixels.number(
+        {{0, 0, displace(row).down * patches.slides[1].stride, displace(row).across * patches.slides[2].stride}});
     starts[row] = layout.window_offset + pixel * kChannels * sizeof(typename Product::A);
   }
   locate_taps(arguments, shared);
@@ -184,15 +205,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     for (int chunk = 0; chunk < layout.chunks; ++chunk) {
       typename Product::Accumulator sums[kLaneRows][kLaneColumns] = {};
       const auto* filters =
-          reinterpret_cast<const Piece*>(shared + layout.filters_offset) + chunk * layout.steps * kThreads;
+          reinterpret_cast<const WordPair*>(shared + layout.filters_offset) + chunk * layout.steps * kThreads;
       multiply_chunk<Product>(sums, shared, starts, filters + lane_index(), layout.steps);
       const int column = first_column + chunk * kChunkColumns + lane_index() % 4 * kLaneColumns;
-      finish_runs(arguments.output, {column, arguments.columns - column, arguments.by_vector}, sums, [&](int row) {
-        const int y = corner.at[2] + down(row);
-        const int x = corner.at[3] + across(row);
-        return Odometer::Digits{{corner.at[0], corner.at[1], y, x},
-                                y < patches.positions.limit(2) && x < patches.positions.limit(3)};
-      });
+      finish_runs(arguments.output, corner, {column, arguments.columns - column, arguments.by_vector}, sums, displace);
     }
     __syncthreads();
   }

@@ -67,7 +67,7 @@ TEST_CASE("the segments of a depthwise filter hold each tap once, a stride's wor
       const depthwise::Layout layout(positions, terms, width, 4);
       std::vector<int> seen(taps);
       for (int index = 0; index < layout.segment_count; ++index) {
-        const depthwise::Segment segment = layout.segment(index);
+        const depthwise::Segment segment = layout.segment(layout.segments[index]);
         for (int tap = 0; tap < segment.taps; ++tap) ++seen.at(segment.first.at[2] + tap * layout.tap_step);
         CHECK((segment.taps <= 1 || layout.tap_step * width.dilation == width.stride));
       }
