@@ -9,7 +9,7 @@ export OPFORGE_CACHE_DIR ?= $(CURDIR)/build/cache
 
 PREPARE := $(PYTHON) tools/prepare_environment.py
 PYTEST := .venv/bin/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal $(PYTEST_FLAGS)
-CXX_FILES = $(shell find generator runtime tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+CXX_FILES = $(shell find examples generator runtime tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
 .PHONY: demo test test-gpu bench lint format fuzz generator test-tools lint-tools
 

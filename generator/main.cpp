@@ -12,16 +12,22 @@ namespace opforge::gen {
 namespace {
 
 constexpr std::string_view kUsage =
-    "usage: opforge-gen check    LIBRARY LABEL libtorch|stable      < description\n"
-    "       opforge-gen bundle   LIBRARY LABEL libtorch|stable      < description\n"
-    "       opforge-gen generate LIBRARY LABEL libtorch|stable DIR  < description\n";
+    "usage: opforge-gen check    LIBRARY LABEL BINDING      < description\n"
+    "       opforge-gen bundle   LIBRARY LABEL BINDING      < description\n"
+    "       opforge-gen generate LIBRARY LABEL BINDING DIR  < description\n"
+    "       opforge-gen place    OWNER FROM DIR\n"
+    "BINDING is libtorch, stable or driver. place copies finished files, as carefully as generate writes its own.\n";
 
 enum ExitCode { kSuccess = 0, kBadDescription = 1, kBadUsage = 2, kBadFile = 3, kOurBug = 4 };
 
 ExitCode run(const Strings& words) {
+  if (words.size() == 4 && words[0] == "place") {
+    write_project(words[3], words[1], read_tree(words[2]));
+    return kSuccess;
+  }
   const bool generates = !words.empty() && words[0] == "generate";
   if (words.size() != (generates ? 5 : 4) || !is_one_of(words[0], "check bundle generate") ||
-      !is_one_of(words[3], "libtorch stable")) {
+      !is_one_of(words[3], "libtorch stable driver")) {
     std::cerr << kUsage;
     return kBadUsage;
   }
@@ -31,20 +37,19 @@ ExitCode run(const Strings& words) {
   text.resize(std::cin.gcount());
   const Source source(words[2], text);
   try {
-    const auto [library, files] =
-        compile(words[1], source, words[3] == "stable" ? Binding::kStable : Binding::kLibtorch);
+    const Binding binding = words[3] == "stable"   ? Binding::kStable
+                            : words[3] == "driver" ? Binding::kDriver
+                                                   : Binding::kLibtorch;
+    const auto [library, files] = compile(words[1], source, binding);
     if (generates) {
       write_project(words[4], library.name, files);
     } else {
-      std::cout << (words[0] == "check" ? summarize(library) : bundle(library, files));
+      std::cout << (words[0] == "check" ? summarize(library) : bundle(library, files, binding));
     }
     return kSuccess;
   } catch (const DescriptionError& error) {
     std::cerr << source.render(error) << '\n';
     return kBadDescription;
-  } catch (const FileError& error) {
-    std::cerr << error.what() << '\n';
-    return kBadFile;
   }
 }
 
@@ -54,6 +59,9 @@ ExitCode run(const Strings& words) {
 int main(int argc, char** argv) {
   try {
     return opforge::gen::run({argv + 1, argv + argc});
+  } catch (const opforge::gen::FileError& error) {
+    std::cerr << error.what() << '\n';
+    return opforge::gen::kBadFile;
   } catch (const std::exception& error) {
     std::cerr << "internal error in opforge, please report it: " << error.what() << '\n';
     return opforge::gen::kOurBug;

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "check/library.h"
-#include "emit/project.h"
+#include "emit/export.h"
 #include "syntax/parser.h"
 
 namespace opforge::gen {
@@ -18,7 +18,7 @@ struct Compiled {
 inline Compiled compile(const std::string& name, const Source& source, Binding binding) {
   const syntax::File tree = parse(source);
   Library library = check_library(name, tree);
-  Files files = emit_project(library, binding);
+  Files files = binding == Binding::kDriver ? emit_export(library) : emit_project(library, binding);
   return {std::move(library), std::move(files)};
 }
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from opforge import _cache, _generator, _toolchain
+from opforge import BuildError, _build, _generator, _toolchain
 from support import BINDINGS, DESCRIPTIONS, Bench
 
 CPU = pytest.param("cpu")
@@ -18,9 +18,13 @@ def pytest_sessionstart(session):
         torch.set_num_threads(2)
     elif session.config.getoption("numprocesses", None):
         toolchain = _toolchain.find_toolchain()
-        bundles = [_generator.bundle(each, binding) for binding in BINDINGS[::-1] for each in DESCRIPTIONS.values()]
+
+        def build(description):
+            for binding in BINDINGS:  # in turn, because they share their kernels
+                _build.built_library(_generator.bundle(description, binding), toolchain)
+
         with ThreadPoolExecutor(max(2, os.cpu_count() // 3)) as pool:
-            list(pool.map(lambda bundle: _cache.built_library(bundle, toolchain), bundles))
+            list(pool.map(build, DESCRIPTIONS.values()))
 
 
 def pytest_runtest_setup(item):
@@ -33,12 +37,12 @@ def _seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def nvcc():
-    path = _toolchain.find_nvcc()
-    if not os.path.exists(path) or torch.version.cuda is None:
-        pytest.skip("needs nvcc and a CUDA build of PyTorch")
-    return path
+    try:
+        return _toolchain.find_toolkit_for_torch().nvcc
+    except BuildError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="module", params=BINDINGS)

@@ -58,6 +58,12 @@ def kernels_run_by(function):
     return [event.name for event in profile.events() if "opforge::" in event.name]
 
 
+def write_script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
 def run_python(code, *arguments, prefix=(), **environment):
     done = subprocess.run(
         [*prefix, sys.executable, "-c", code, *map(str, arguments)],

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the generator, the tests, and the runtime's host headers through a generated binding.
+"""Runs clang-tidy on the generator, the tests, the examples, and the runtime's host headers through generated code.
 
 The .cuh files are left to nvcc, with warnings as errors in the tests: Clang does not follow new CUDA releases in time.
 """
@@ -10,10 +10,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from opforge import BuildError
+from opforge._compilers import find_toolkit
 from torch.utils import cpp_extension
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
+EXPORT_USERS = {
+    "examples/export/layer.op": "examples/export/three_ways.cpp",
+    "tests/python/export_calls.op": "tests/python/export_calls.cpp",
+}
 
 
 def commands() -> list[list[str]]:
@@ -28,7 +34,23 @@ def commands() -> list[list[str]]:
         generate = ["generate", str(ROOT / "ops" / "mylib.op"), "-o", str(project), "--binding", binding]
         subprocess.run([sys.executable, "-m", "opforge", *generate], check=True)
         runs.append([str(project / "mylib.cpp"), "--", "-std=c++17", "-DOPFORGE_CPU_ONLY", *includes])
-    return [["clang-tidy", "--quiet", *run] for run in runs]
+    runs.append([str(ROOT / "examples/libtorch/call_gemm.cpp"), "--", "-std=c++17", *includes])
+    return [["clang-tidy", "--quiet", *run] for run in runs + export_commands()]
+
+
+def export_commands() -> list[list[str]]:
+    try:
+        includes = [f"-isystem{path}" for path in find_toolkit().directories("include")]
+    except BuildError as error:
+        print(f"the programs that use an export are not checked: {error}")
+        return []
+    runs = []
+    for description, program in EXPORT_USERS.items():
+        exported = BUILD / "tidy" / Path(description).stem
+        export = ["export", str(ROOT / description), "-o", str(exported), "--arch", "8.0"]
+        subprocess.run([sys.executable, "-m", "opforge", *export], check=True)
+        runs.append([str(ROOT / program), "--", "-std=c++17", f"-I{exported}", *includes])
+    return [*runs, [str(ROOT / "runtime/driver/listing.h"), "--", "-xc++", "-std=c++17", *includes]]
 
 
 def run(command: list[str]) -> bool:

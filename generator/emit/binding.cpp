@@ -10,8 +10,9 @@ namespace {
 
 using Kind = Parameter::Kind;
 
-std::string_view constant_of(const DType& dtype, Binding binding) {
-  return binding == Binding::kLibtorch ? dtype.libtorch_constant : dtype.stable_constant;
+std::string constant_of(const DType& dtype, Binding binding) {
+  if (binding == Binding::kDriver) return "ScalarType::" + driver_constant(dtype);
+  return std::string(binding == Binding::kLibtorch ? dtype.libtorch_constant : dtype.stable_constant);
 }
 
 std::string spell_size(const syntax::Expr& size, bool is_operand) {
@@ -81,7 +82,7 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
   for (const Variant& variant : definition.variants) {
     Strings dtypes;
     for (const Parameter& parameter : parameters) {
-      if (parameter.has_dtype()) dtypes.emplace_back(constant_of(variant.dtype_of(parameter.type), binding));
+      if (parameter.has_dtype()) dtypes.push_back(constant_of(variant.dtype_of(parameter.type), binding));
     }
     add("variant", '{', join(dtypes, ", "), "}, ", constant_of(variant.dtype_of(definition.result_type()), binding));
   }
@@ -149,11 +150,44 @@ std::string emit_dispatch(const PlannedOp& planned, const Strings& names) {
   return cat("switch (_call.variant()) {\n", join(lines, "\n"), "\n}");
 }
 
+struct OpSections {
+  Strings includes;
+  Strings functions;
+  Strings registrations;
+};
+
+std::string include_epilogue(const Op& op) { return "#include " + quote(epilogue_header(op)); }
+
+std::string fill_binding(const Library& library, const OpSections& sections, Binding binding) {
+  Strings schemas;
+  for (const Op& op : library.ops) schemas.push_back(cat("library.def(", quote(schema_of(op)), ");"));
+  Strings dtype_names;
+  for (const DType& dtype : all_dtypes()) {
+    dtype_names.push_back(cat("case ", constant_of(dtype, binding), ": return ", quote(dtype.name), ';'));
+  }
+  const bool stable = binding == Binding::kStable;
+  return fill("binding.cpp", {{"library", library.name},
+                              {"namespace", library_namespace(library)},
+                              {"adapter", stable ? "stable" : "libtorch"},
+                              {"library_macro", stable ? "STABLE_TORCH_LIBRARY" : "TORCH_LIBRARY"},
+                              {"undefine", could_be_macro(library.name) ? "#undef " + library.name : ""},
+                              {"includes", join(sections.includes, "\n")},
+                              {"dtype_names", join(dtype_names, "\n")},
+                              {"ops", join(sections.functions, "\n")},
+                              {"registrations", join(sections.registrations, "\n")},
+                              {"schemas", join(schemas, "\n")}});
+}
+
+}  // namespace
+
+std::string driver_constant(const DType& dtype) { return cat(dtype.name, dtype.name == "bool" ? "_" : ""); }
+
 std::string emit_op(const Library& library, const PlannedOp& planned, Binding binding) {
   const Op& op = *planned.op;
   CppScope scope;
   Strings names;
-  Strings declarations;
+  const bool is_exported = binding == Binding::kDriver;
+  Strings declarations = is_exported ? Strings{"const Module& _module", "const Stream& _stream"} : Strings{};
   Strings arguments;
   Strings checks;
   for (const Parameter& parameter : op.parameters()) {
@@ -171,42 +205,44 @@ std::string emit_op(const Library& library, const PlannedOp& planned, Binding bi
   }
   return fill("binding_op.cpp",
               {{"namespace", op_namespace(op)},
-               {"head", fold(cat(op.written() ? "void" : "Tensor", " run(", join(declarations, ", "), ") {"), 0)},
+               {"head", fold(cat(is_exported ? "inline " : "", op.written() ? "void" : "Tensor", " run(",
+                                 join(declarations, ", "), ") {"),
+                             0)},
                {"qualified_name", cat(library.name, "::", op.name)},
                {"definitions", join(definitions, "\n")},
                {"checks", join(checks, "\n")},
                {"arguments", fold(cat("const Argument _arguments[] = {", join(arguments, ", "), "};"), 4)},
+               {"placement", is_exported ? "_module, _stream, " : ""},
                {"dispatch", emit_dispatch(planned, names)}});
 }
 
-}  // namespace
-
 std::string emit_binding(const Library& library, const std::vector<PlannedOp>& ops, Binding binding) {
-  Strings includes;
-  Strings functions;
-  Strings registrations;
-  Strings schemas;
+  OpSections sections;
   for (const PlannedOp& planned : ops) {
-    includes.push_back("#include " + quote(epilogue_header(*planned.op)));
-    functions.push_back(emit_op(library, planned, binding));
-    registrations.push_back(cat("kernels->add<&", op_namespace(*planned.op), "::run>(", quote(planned.op->name), ");"));
-    schemas.push_back(cat("library.def(", quote(schema_of(*planned.op)), ");"));
+    sections.includes.push_back(include_epilogue(*planned.op));
+    sections.functions.push_back(emit_op(library, planned, binding));
+    sections.registrations.push_back(
+        cat("kernels->add<&", op_namespace(*planned.op), "::run>(", quote(planned.op->name), ");"));
   }
-  Strings dtype_names;
-  for (const DType& dtype : all_dtypes()) {
-    dtype_names.push_back(cat("case ", constant_of(dtype, binding), ": return ", quote(dtype.name), ';'));
+  return fill_binding(library, sections, binding);
+}
+
+std::string emit_binding_part(const Library& library, const PlannedOp& planned) {
+  return fill("binding_part.cpp", {{"library", library.name},
+                                   {"namespace", library_namespace(library)},
+                                   {"include", include_epilogue(*planned.op)},
+                                   {"function", emit_op(library, planned, Binding::kStable)},
+                                   {"op_namespace", op_namespace(*planned.op)},
+                                   {"op", planned.op->name}});
+}
+
+std::string emit_binding_without_ops(const Library& library) {
+  OpSections sections;
+  for (const Op& op : library.ops) {
+    sections.functions.push_back(cat("void ", op_namespace(op), "_register(Kernels& kernels);"));
+    sections.registrations.push_back(cat(op_namespace(op), "_register(*kernels);"));
   }
-  const bool stable = binding == Binding::kStable;
-  return fill("binding.cpp", {{"library", library.name},
-                              {"namespace", library_namespace(library)},
-                              {"adapter", stable ? "stable" : "libtorch"},
-                              {"library_macro", stable ? "STABLE_TORCH_LIBRARY" : "TORCH_LIBRARY"},
-                              {"undefine", could_be_macro(library.name) ? "#undef " + library.name : ""},
-                              {"includes", join(includes, "\n")},
-                              {"dtype_names", join(dtype_names, "\n")},
-                              {"ops", join(functions, "\n")},
-                              {"registrations", join(registrations, "\n")},
-                              {"schemas", join(schemas, "\n")}});
+  return fill_binding(library, sections, Binding::kStable);
 }
 
 }  // namespace opforge::gen

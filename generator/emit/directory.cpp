@@ -25,13 +25,6 @@ std::string read_file(const fs::path& path) {
   return text.str();
 }
 
-// FNV-1a: this detects edits, not forgeries.
-std::string hash_of(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-  return cat(hash);
-}
-
 // Lines of "hash path". While a run is under way a path is listed with its old hash and its new one.
 using Record = std::set<std::pair<std::string, std::string>>;
 
@@ -42,7 +35,8 @@ Record read_record(const fs::path& directory, const std::string& library) {
   if (!is_present(path)) return {};
   const Strings lines = split(read_file(path), '\n');
   if (lines.empty() || lines[0] != cat(kRecordHeading, library)) {
-    throw FileError(cat(directory.string(), " holds another library's project; give each library its own directory"));
+    throw FileError(
+        cat(directory.string(), " holds another library's project, or an export; give each its own directory"));
   }
   Record record;
   for (const std::string& line : std::span(lines).subspan(1)) {
@@ -110,6 +104,14 @@ void write_changes(const fs::path& directory, const std::string& library, const 
 }
 
 }  // namespace
+
+Files read_tree(const fs::path& directory) {
+  Files files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(directory)) {
+    if (entry.is_regular_file()) files[entry.path().lexically_relative(directory).string()] = read_file(entry.path());
+  }
+  return files;
+}
 
 void write_project(const fs::path& directory, const std::string& library, const Files& files) {
   try {

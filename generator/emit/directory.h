@@ -14,6 +14,8 @@ class FileError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+Files read_tree(const std::filesystem::path& directory);
+
 // A file is replaced or removed only if it is still as an earlier run left it, which .opforge-files records.
 // If any is not, nothing at all is written. Files that would not change keep their times.
 void write_project(const std::filesystem::path& directory, const std::string& library, const Files& files);

@@ -9,39 +9,20 @@
 namespace opforge::gen {
 namespace {
 
-PlannedOp plan_op(const Op& op) {
-  PlannedOp planned = {.op = &op};
-  for (const Definition& definition : op.definitions) planned.fusions.push_back(fuse(definition));
-  planned.epilogues = emit_epilogues(op, planned.fusions);
-  return planned;
-}
-
 std::string emit_kernel(const Library& library, const PlannedOp& planned) {
   const Op& op = *planned.op;
   Strings quoted;
   Strings instances;
   std::set<std::string> launchers;
-  std::set<std::string> instantiated;
-  size_t number = 0;
   for (const Definition& definition : op.definitions) {
     quoted.push_back(quote_signature(definition, "//", 0) + ":");
     for (const std::string& line : definition.quoted_body) quoted.push_back(fold("//     " + line, 0, "//         "));
-    const bool convolves = definition.body.convolution.has_value();
-    const bool has_product = definition.body.product.has_value();
-    launchers.insert(cat("#include \"opforge_runtime/cuda/launch_",
-                         convolves     ? "conv"
-                         : has_product ? "gemm"
-                                       : "elementwise",
-                         ".cuh\""));
-    for (size_t i = 0; i < definition.variants.size(); ++i, ++number) {
-      const std::string& type = planned.epilogues.uses[number].type;
-      if (!instantiated.insert(type).second) continue;
-      instances.push_back(fill("kernel_instance.cu", {{"number", cat(number)},
-                                                      {"epilogue", type},
-                                                      {"problem", convolves     ? "ConvProblem"
-                                                                  : has_product ? "GemmProblem"
-                                                                                : "ElementwiseProblem"}}));
-    }
+  }
+  for (const KernelInstance& instance : planned.instances) {
+    launchers.insert("#include " + quote(cat("opforge_runtime/launch/", instance.launch_header)));
+    instances.push_back(
+        fill("kernel_instance.cu",
+             {{"number", cat(instance.variant)}, {"epilogue", instance.epilogue}, {"problem", cat(instance.problem)}}));
   }
   return fill("kernel.cu", {{"library", library.name},
                             {"description", join(quoted, "\n")},
@@ -51,29 +32,36 @@ std::string emit_kernel(const Library& library, const PlannedOp& planned) {
                             {"instances", join(instances, "\n")}});
 }
 
-void add_runtime(Files& files, Binding binding) {
-  const std::string_view other_adapter = binding == Binding::kStable ? "torch/libtorch.h" : "torch/stable.h";
-  for (const EmbeddedFile& file : embedded_files()) {
-    if (file.path.starts_with("runtime/") && !file.path.ends_with(other_adapter))
-      files[cat("opforge_", file.path)] = file.text;
-  }
+// Whether the binding has any use for a file of runtime/.
+bool is_needed(std::string_view path, Binding binding) {
+  const auto is_in = [&](std::string_view place) { return path.starts_with(cat("runtime/", place)); };
+  if (binding == Binding::kDriver) return is_in("") && !is_in("torch/") && !is_in("cpu/") && !is_in("cuda/launcher");
+  return is_in("") && !is_in("driver/") && !is_in(binding == Binding::kStable ? "torch/libtorch.h" : "torch/stable.h");
 }
 
 }  // namespace
 
-Files emit_project(const Library& library, Binding binding) {
-  std::vector<PlannedOp> ops;
-  for (const Op& op : library.ops) ops.push_back(plan_op(op));
-
+Files emit_headers(const Library& library, const std::vector<PlannedOp>& ops, Binding binding) {
   Files files;
+  for (const PlannedOp& planned : ops) {
+    files[epilogue_header(*planned.op)] = fill("epilogue.h", {{"library", library.name},
+                                                              {"library_namespace", library_namespace(library)},
+                                                              {"op_namespace", op_namespace(*planned.op)},
+                                                              {"structs", planned.epilogues.code}});
+  }
+  for (const EmbeddedFile& file : embedded_files()) {
+    if (is_needed(file.path, binding)) files[cat("opforge_", file.path)] = file.text;
+  }
+  return files;
+}
+
+Files emit_project(const Library& library, Binding binding) {
+  const std::vector<PlannedOp> ops = plan_ops(library);
+  Files files = emit_headers(library, ops, binding);
   Strings kernels;
   Strings quoted_kernels;
   for (const PlannedOp& planned : ops) {
     const Op& op = *planned.op;
-    files[epilogue_header(op)] = fill("epilogue.h", {{"library", library.name},
-                                                     {"library_namespace", library_namespace(library)},
-                                                     {"op_namespace", op_namespace(op)},
-                                                     {"structs", planned.epilogues.code}});
     files[kernel_source(op)] = emit_kernel(library, planned);
     kernels.push_back(kernel_source(op));
     quoted_kernels.push_back(quote(kernel_source(op)) + ",");
@@ -82,12 +70,14 @@ Files emit_project(const Library& library, Binding binding) {
   files[library.name + "/__init__.py"] = emit_package_init(library);
   files[library.name + "/__init__.pyi"] = emit_stubs(library);
   files[library.name + "/_registrations.py"] = emit_registrations(library, ops);
+  files[library.name + "/_loading.py"] = fill("package_loading.py", {{"library", library.name}});
   files[library.name + "/py.typed"] = "";
-  files["setup.py"] = fill("setup.py", {{"library", library.name}, {"kernels", join(quoted_kernels, "\n")}});
+  files["setup.py"] = fill("setup.py", {{"library", library.name},
+                                        {"kernels", join(quoted_kernels, "\n")},
+                                        {"binding", binding == Binding::kStable ? "stable" : "libtorch"}});
   files["pyproject.toml"] = fill(
       "pyproject.toml", {{"library", library.name}, {"least_torch", binding == Binding::kStable ? "2.10" : "2.4"}});
   files["CMakeLists.txt"] = fill("CMakeLists.txt", {{"library", library.name}, {"kernels", join(kernels, "\n")}});
-  add_runtime(files, binding);
   return files;
 }
 

@@ -10,6 +10,9 @@ namespace opforge::gen {
 
 using Files = std::map<std::string, std::string>;  // relative path to contents
 
+// The epilogues, and the runtime.
+Files emit_headers(const Library& library, const std::vector<PlannedOp>& ops, Binding binding);
+
 Files emit_project(const Library& library, Binding binding);
 
 }  // namespace opforge::gen

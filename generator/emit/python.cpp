@@ -209,8 +209,13 @@ std::string emit_registrations(const Library& library, const std::vector<Planned
 
 std::string emit_package_init(const Library& library) {
   Strings exports;
-  for (const Op& op : library.ops) exports.push_back(cat(op.name, " = _torch.ops.", library.name, '.', op.name));
-  return fill("package_init.py", {{"library", library.name}, {"exports", join(exports, "\n")}});
+  Strings names;
+  for (const Op& op : library.ops) {
+    exports.push_back(cat(op.name, " = _torch.ops.", library.name, '.', op.name));
+    names.push_back(quote(op.name));
+  }
+  return fill("package_init.py",
+              {{"library", library.name}, {"names", fold(join(names, ", "), 8)}, {"exports", join(exports, "\n")}});
 }
 
 std::string emit_stubs(const Library& library) {

@@ -29,6 +29,35 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
              a.operands == Operands::kInt8 ? "dp4a" : "fma", "), ", may_be_depthwise ? "depthwise, " : "", "cpu");
 }
 
+std::string describe_unit(const std::string& source, const Strings& headers, const Strings& flags = {}) {
+  const auto list = [](Strings items) {
+    for (std::string& item : items) item = quote(item);
+    return cat('[', join(items, ", "), ']');
+  };
+  return cat("{\"source\": ", quote(source), ", \"headers\": ", list(headers), ", \"flags\": ", list(flags), '}');
+}
+
+// LibTorch's headers take so long to compile that its binding stays whole.
+Strings add_units(const Library& library, Files& files, Binding binding) {
+  Strings units;
+  Strings epilogues;
+  for (const PlannedOp& planned : plan_ops(library)) {
+    const Strings own = {epilogues.emplace_back(epilogue_header(*planned.op))};
+    for (const KernelInstance& instance : planned.instances) {
+      units.push_back(
+          describe_unit(kernel_source(*planned.op), own, {cat("-DOPFORGE_ONLY_VARIANT=", instance.variant)}));
+    }
+    if (binding != Binding::kStable) continue;
+    const std::string part = planned.op->name + "-binding.cpp";
+    files[part] = emit_binding_part(library, planned);
+    units.push_back(describe_unit(part, own));
+  }
+  const std::string source = library.name + ".cpp";
+  if (binding == Binding::kStable) files[source] = emit_binding_without_ops(library);
+  units.push_back(describe_unit(source, binding == Binding::kStable ? Strings{} : epilogues));
+  return units;
+}
+
 }  // namespace
 
 std::string summarize(const Library& library) {
@@ -42,17 +71,15 @@ std::string summarize(const Library& library) {
   return text;
 }
 
-std::string bundle(const Library& library, const Files& files) {
+std::string bundle(const Library& library, Files files, Binding binding) {
   Strings ops;
-  for (const Op& op : library.ops) {
-    size_t variants = 0;
-    for (const Definition& definition : op.definitions) variants += definition.variants.size();
-    ops.push_back(cat("{\"name\": ", quote(op.name), ", \"schema\": ", quote(schema_of(op)),
-                      ", \"kernel\": ", quote(kernel_source(op)), ", \"variants\": ", variants, '}'));
-  }
+  for (const Op& op : library.ops)
+    ops.push_back(cat("{\"name\": ", quote(op.name), ", \"schema\": ", quote(schema_of(op)), '}'));
+  const Strings units = binding == Binding::kDriver ? Strings{} : add_units(library, files, binding);
   Strings entries;
   for (const auto& [path, text] : files) entries.push_back(cat(quote(path), ": ", quote(text)));
-  return cat("{\"ops\": [", join(ops, ", "), "], \"files\": {", join(entries, ", "), "}}\n");
+  return cat("{\"ops\": [", join(ops, ", "), "], \"units\": [", join(units, ", "), "], \"files\": {",
+             join(entries, ", "), "}}\n");
 }
 
 }  // namespace opforge::gen

@@ -111,4 +111,10 @@ size_t utf8_length(std::string_view text) {
   return overlong || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ? 0 : length;
 }
 
+std::string hash_of(std::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return cat(hash);
+}
+
 }  // namespace opforge::gen

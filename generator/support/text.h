@@ -43,4 +43,7 @@ std::string quote(std::string_view text);
 // The length of the UTF-8 sequence that starts `text`, or 0 if it is not valid.
 size_t utf8_length(std::string_view text);
 
+// FNV-1a, in decimal: this detects edits, not forgeries.
+std::string hash_of(std::string_view text);
+
 }  // namespace opforge::gen

@@ -1,121 +1,99 @@
-"""Compiles a bundle into one shared library, with torch.utils.cpp_extension."""
+"""Makes a bundle's shared library, compiling only what the cache lacks."""
 
-import contextlib
-import os
-import re
-import shutil
-import sys
-import tempfile
-import threading
-import time
-from collections.abc import Iterator
+import dataclasses
+import hashlib
+from dataclasses import dataclass
 from pathlib import Path
 
-import torch
+from . import _cache, _jobs
+from ._generator import Bundle, Unit
+from ._toolchain import Command, Toolchain
 
-from ._errors import BuildError
-from ._generator import Bundle
-from ._toolchain import Toolchain
-
-_EXTENSION = "opforge_library"
-
-
-def compiler_flags(toolchain: Toolchain) -> tuple[list[str], list[str]]:
-    """For the C++ compiler and for nvcc."""
-    host = ["-O2", "-ftree-vectorize", "-fwrapv", "-DOPFORGE_SWAPPABLE"]
-    if not toolchain.targets:
-        return [*host, "-DOPFORGE_CPU_ONLY"], []
-    return host, ["-O2", *(target.flag for target in toolchain.targets)]
+# Nothing else is visible, so two libraries in a process share no symbol.
+_EXPORTS = "{ global: opforge_attach*; local: *; };\n"
 
 
-def build(bundle: Bundle, toolchain: Toolchain, destination: Path, log: Path) -> None:
-    from torch.utils import cpp_extension
-
-    host_flags, gpu_flags = compiler_flags(toolchain)
-    with tempfile.TemporaryDirectory(prefix="opforge-", dir=_plain_temporary_directory()) as name:
-        directory = Path(name)
-        sources = _write_sources(bundle, directory, with_kernels=bool(toolchain.targets))
-        target_names = ", ".join(target.code for target in toolchain.targets) or "the CPU"
-        try:
-            with (
-                _compiler_environment(),
-                _progress(f"building {bundle.library} for {target_names}", directory, len(sources)),
-            ):
-                built = cpp_extension.load(
-                    _EXTENSION,
-                    [str(source) for source in sources],
-                    extra_cflags=host_flags,
-                    extra_cuda_cflags=gpu_flags,
-                    extra_ldflags=["-pthread", "-Wl,--as-needed"],  # leaves out libtorch_python
-                    build_directory=str(directory),
-                    is_python_module=False,
-                )
-        except (RuntimeError, OSError) as error:
-            log.write_text(str(error))
-            first = re.search(r"^.*(?:error:|fatal|Killed|cannot find).*$", str(error), re.MULTILINE)
-            cause = (first[0] if first else str(error)).strip()[:500]
-            raise BuildError(f"building {bundle.library} failed: {cause}\nThe whole log is {log}") from None
-        torch.ops.loaded_libraries.discard(os.path.realpath(str(built)))
-        shutil.copyfile(str(built), destination)
+@dataclass(frozen=True)
+class Built:
+    path: Path
+    content: bytes
 
 
-def _write_sources(bundle: Bundle, directory: Path, *, with_kernels: bool) -> list[Path]:
-    for name, text in bundle.files.items():
-        (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        (directory / name).write_text(text, encoding="utf-8")
-
-    # A file for each dtype combination, so that they compile side by side.
-    sources = []
-    for op in bundle.ops if with_kernels else []:
-        for variant in range(op.variants):
-            sources.append(directory / f"{op.name}-{variant}.cu")
-            sources[-1].write_text(f'#define OPFORGE_ONLY_VARIANT {variant}\n#include "{op.kernel}"\n')
-    return [directory / f"{bundle.library}.cpp", *sources]
+@dataclass(frozen=True)
+class _Step:
+    source: str
+    command: Command
+    cached: Path
 
 
-def _plain_temporary_directory() -> str:
-    """cpp_extension and nvcc put paths into shell commands without quoting all of them."""
-    usual = tempfile.gettempdir()
-    return usual if re.fullmatch(r"[\w/.+-]+", usual, re.ASCII) else "/tmp"
+def built_library(bundle: Bundle, toolchain: Toolchain, *, for_wheel: bool = False) -> Built:
+    """A wheel's library defines its ops when it is loaded; the others wait for `opforge.load` to attach them."""
+    runtime_parts = {is_kernel: _hash_runtime(bundle, is_kernel) for is_kernel in (False, True)}
+    units = [unit for unit in bundle.units if toolchain.toolkit or not unit.is_kernel]
+    steps = [_plan_step(bundle, unit, toolchain, runtime_parts[unit.is_kernel], for_wheel) for unit in units]
+    link = toolchain.link()
+    # LibTorch's C++ API counts on sharing the statics of its inline functions.
+    link.flags.extend(["-Wl,--version-script=exports.map"] if bundle.binding == "stable" else [])
+    link.flags.extend(["-s"] if for_wheel else [])
+    path = _cache.place_of(bundle.library, ".so", [step.cached.name for step in steps], link.identity())
+
+    content = _cache.read(path)
+    if content is None:
+        limit = _cache.size_limit()
+        waiting = f"opforge: waiting for another process to build {bundle.library}"
+        with _cache.locked(path, on_wait=lambda: _jobs.show_progress(waiting)):
+            _jobs.show_progress("")
+            content = _cache.read(path)
+            if content is None:
+                try:
+                    content = _build(bundle, toolchain, steps, link)
+                    _cache.write(path, content)
+                finally:
+                    _cache.trim(limit, keep=path)
+    return Built(path, content)
 
 
-@contextlib.contextmanager
-def _compiler_environment() -> Iterator[None]:
-    changes = {}
-    if os.environ.get("TMPDIR", _plain_temporary_directory()) != _plain_temporary_directory():
-        changes["TMPDIR"] = _plain_temporary_directory()
-    if shutil.which("ninja") is None:  # a virtual environment that is not activated has it off the path
-        import ninja
-
-        changes["PATH"] = f"{os.environ.get('PATH', os.defpath)}{os.pathsep}{ninja.BIN_DIR}"
-    originals = {name: os.environ.get(name, os.defpath) for name in changes}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        os.environ.update(originals)
+def _hash_runtime(bundle: Bundle, for_kernels: bool) -> str:
+    """Kernels see nothing of PyTorch, so both bindings share them."""
+    unseen = "opforge_runtime/torch/" if for_kernels else "opforge_runtime/cuda/"
+    paths = sorted(path for path in bundle.files if path.startswith("opforge_runtime/") and not path.startswith(unseen))
+    return hashlib.sha256("\0".join(path + bundle.files[path] for path in paths).encode()).hexdigest()
 
 
-@contextlib.contextmanager
-def _progress(activity: str, directory: Path, total: int) -> Iterator[None]:
-    if sys.stderr is None or not sys.stderr.isatty():
-        yield
-        return
-    start = time.monotonic()
-    finished = threading.Event()
+def _plan_step(bundle: Bundle, unit: Unit, toolchain: Toolchain, runtime_hash: str, for_wheel: bool) -> _Step:
+    command = toolchain.compile_kernels() if unit.is_kernel else toolchain.compile_host()
+    swappable = ["-DOPFORGE_SWAPPABLE"] if unit.source == f"{bundle.library}.cpp" and not for_wheel else []
+    command = dataclasses.replace(command, flags=[*command.flags, *unit.flags, *swappable])
+    texts = [bundle.files[path] for path in (unit.source, *unit.headers)]
+    return _Step(unit.source, command, _cache.place_of(bundle.library, ".o", texts, runtime_hash, command.identity()))
 
-    def report() -> None:
-        while not finished.wait(0.25):
-            compiled = len(list(directory.glob("*.o")))
-            sys.stderr.write(f"\ropforge: {activity}: {compiled}/{total} files, {time.monotonic() - start:.0f} s")
-            sys.stderr.flush()
-        sys.stderr.write("\r\x1b[K")
-        sys.stderr.flush()
 
-    reporter = threading.Thread(target=report, daemon=True)
-    reporter.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        reporter.join()
+def _build(bundle: Bundle, toolchain: Toolchain, steps: list[_Step], link: Command) -> bytes:
+    with _jobs.workshop(bundle.files | {"exports.map": _EXPORTS}) as directory:
+        missing = []
+        for step in steps:
+            if (content := _cache.read(step.cached)) is None:
+                missing.append(step)
+            else:
+                (directory / step.cached.name).write_bytes(content)
+
+        def job_for(step: _Step) -> _jobs.Job:
+            output = directory / step.cached.name
+            is_kernel = step.source.endswith(".cu")
+            # Cores that no file takes go to a kernel's several architectures.
+            threads = min(len(toolchain.targets), _jobs.job_limit() // len(missing)) if is_kernel else 1
+            return _jobs.Job(
+                step.command.line(step.source, "-o", output.name, *([f"--threads={threads}"] if threads > 1 else [])),
+                memory=2 * _jobs.GIB if bundle.binding == "libtorch" and not is_kernel else _jobs.GIB,
+                on_success=lambda _: _cache.write(step.cached, output.read_bytes()),
+            )
+
+        # The longest start first.
+        missing.sort(key=lambda step: step.source.endswith(".cu") == (bundle.binding == "libtorch"))
+        targets = ", ".join(target.code for target in toolchain.targets) or "the CPU"
+        _jobs.run_jobs(
+            [job_for(step) for step in missing], directory, bundle.library, f"building {bundle.library} for {targets}"
+        )
+        linking = _jobs.Job(link.line(*(step.cached.name for step in steps), "-o", "library.so"))
+        _jobs.run_jobs([linking], directory, bundle.library, f"linking {bundle.library}")
+        return (directory / "library.so").read_bytes()

@@ -1,16 +1,25 @@
-"""The opforge command. Only verify and bench import torch."""
+"""The opforge command. Each command imports PyTorch only if it needs it."""
 
 import argparse
 import sys
+import time
 from collections.abc import Sequence
+from pathlib import Path
 
-from . import _generator
+from . import _cache, _generator
 from ._errors import OpforgeError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
+        if options.command == "cache":
+            print(_clear_cache(options.library) if options.action == "clear" else _list_cache(options.library))
+            return 0
+        if options.command == "doctor":
+            from ._doctor import doctor
+
+            return 0 if doctor() else 1
         return _run(options, _generator.Description.from_file(options.description))
     except OpforgeError as error:
         print(error, file=sys.stderr)
@@ -28,6 +37,14 @@ def _run(options: argparse.Namespace, description: _generator.Description) -> in
         _generator.generate(description, options.binding, options.output)
     elif options.command == "check":
         print(_generator.check(description), end="")
+    elif options.command == "wheel":
+        from ._wheel import build_wheel
+
+        print(build_wheel(description, Path(options.output), options.arch, options.version))
+    elif options.command == "export":
+        from ._export import export
+
+        export(description, Path(options.output), options.arch)
     elif options.command == "verify":
         from ._verify import verify
 
@@ -39,6 +56,26 @@ def _run(options: argparse.Namespace, description: _generator.Description) -> in
     return 0
 
 
+def _list_cache(library: str | None) -> str:
+    entries = _cache.entries()
+    lines = []
+    for name in sorted({entry.library for entry in entries if library in (None, entry.library)}):
+        own = [entry for entry in entries if entry.library == name]
+        builds, size = sum(entry.path.suffix == ".so" for entry in own), sum(entry.size for entry in own)
+        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(own[-1].last_used))
+        lines.append(
+            f"{name:24} {builds:3} {'build ' if builds == 1 else 'builds'} {size / 1e6:8.1f} MB  last used {used}"
+        )
+    total = sum(entry.size for entry in entries)
+    return "\n".join(
+        [*lines, f"{total / 1e6:.1f} of {_cache.size_limit() / 1e6:.0f} MB, in {_cache.cache_directory()}"]
+    )
+
+
+def _clear_cache(library: str | None) -> str:
+    return f"freed {_cache.clear(library) / 1e6:.1f} MB in {_cache.cache_directory()}"
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="opforge", description="Fused PyTorch operators from typed expressions.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -48,8 +85,12 @@ def _parser() -> argparse.ArgumentParser:
         subparser.add_argument("description", help="a .op file; its stem names the library")
         return subparser
 
-    generate = command("generate", "write a project that builds without opforge")
-    generate.add_argument("-o", "--output", required=True, metavar="DIR", type=_directory)
+    def writing_command(name: str, purpose: str) -> argparse.ArgumentParser:
+        subparser = command(name, purpose)
+        subparser.add_argument("-o", "--output", required=True, metavar="DIR", type=_directory)
+        return subparser
+
+    generate = writing_command("generate", "write a project that builds without opforge")
     generate.add_argument("--binding", choices=["libtorch", "stable"], default="libtorch")
     command("check", "report mistakes, or each op's schema and kernels")
     command("verify", "compare every op with PyTorch in float64 and int64, on awkward shapes")
@@ -59,6 +100,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     bench.add_argument("--op", metavar="NAME", help="only this op")
     bench.add_argument("--json", action="store_true")
+    wheel = writing_command("wheel", "build a wheel that needs no compiler and no opforge")
+    wheel.add_argument("--arch", default="", metavar="LIST", help='as in "8.0;9.0a", or cpu; by default, from 7.5 on')
+    wheel.add_argument("--version", default="0.0.0", help="the wheel's; by default 0.0.0")
+    export = writing_command("export", "write PTX, cubins and a C++ header, for programs without PyTorch")
+    export.add_argument("--arch", default="", metavar="LIST", help='as in 9.0a, or "8.0;9.0a"')
+    cache = commands.add_parser("cache", help="list or clear the builds that are kept")
+    cache.add_argument("action", nargs="?", choices=["list", "clear"], default="list")
+    cache.add_argument("library", nargs="?", help="only this one")
+    commands.add_parser("doctor", help="check PyTorch, the compilers, the driver, the cache and installed wheels")
     return parser
 
 

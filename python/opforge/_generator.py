@@ -9,7 +9,7 @@ from typing import Literal
 
 from ._errors import BuildError, DescriptionError
 
-Binding = Literal["libtorch", "stable"]
+Binding = Literal["libtorch", "stable", "driver"]
 
 _PROGRAM = Path(__file__).parent / "bin" / "opforge-gen"
 _BAD_DESCRIPTION = 1
@@ -36,14 +36,27 @@ class Description:
 class BundledOp:
     name: str
     schema: str
-    kernel: str
-    variants: int
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One run of a compiler. Besides its headers it may read any file of the runtime."""
+
+    source: str
+    headers: list[str]
+    flags: list[str]
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.source.endswith(".cu")
 
 
 @dataclass(frozen=True)
 class Bundle:
     library: str
+    binding: Binding
     ops: list[BundledOp]
+    units: list[Unit]
     files: dict[str, str]
 
 
@@ -57,15 +70,23 @@ def generate(description: Description, binding: Binding, directory: str | os.Pat
 
 def bundle(description: Description, binding: Binding) -> Bundle:
     content = json.loads(_run("bundle", description, binding))
-    return Bundle(description.library, [BundledOp(**op) for op in content["ops"]], content["files"])
+    ops, units = [BundledOp(**op) for op in content["ops"]], [Unit(**unit) for unit in content["units"]]
+    return Bundle(description.library, binding, ops, units, content["files"])
+
+
+def place(owner: str, source: Path, destination: Path) -> None:
+    """Copies a tree as `generate` writes one: it replaces only what it wrote for this owner, and nobody has edited."""
+    _run_program(["place", owner, str(source), str(destination)], b"")
 
 
 def _run(command: str, description: Description, binding: Binding, *extra: str) -> str:
     names = [text.replace("\0", "?") for text in (description.library, description.label)]
+    return _run_program([command, *names, binding, *extra], description.text)
+
+
+def _run_program(arguments: list[str], text: bytes) -> str:
     try:
-        done = subprocess.run(
-            [_PROGRAM, command, *names, binding, *extra], input=description.text, capture_output=True, check=False
-        )
+        done = subprocess.run([_PROGRAM, *arguments], input=text, capture_output=True, check=False)
     except OSError as error:
         raise BuildError(f"cannot run {_PROGRAM}: {error.strerror}; install opforge again") from None
     if done.returncode == 0:

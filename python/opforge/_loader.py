@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from . import _generator
-from ._cache import built_library
+from ._build import built_library
 from ._errors import BuildError
-from ._toolchain import find_toolchain
+from ._toolchain import default_binding, find_toolchain
 
 
 @dataclass
@@ -29,20 +29,15 @@ _namespaces: dict[str, _Namespace] = {}
 _lock = threading.RLock()
 
 
-def default_binding() -> _generator.Binding:
-    release = tuple(int(part) for part in torch.__version__.split(".")[:2])
-    return "stable" if release >= (2, 10) else "libtorch"
-
-
 def load_description(description: _generator.Description, binding: _generator.Binding | None = None) -> Any:
     bundle = _generator.bundle(description, binding or default_binding())
     with _lock:
         _check_names_are_free(bundle)
-        path = built_library(bundle, find_toolchain())
+        path, kernels = _open(bundle)
         if bundle.library not in _namespaces:
             _namespaces[bundle.library] = _Namespace(torch.library.Library(bundle.library, "FRAGMENT"))  # type: ignore[no-untyped-call]
         if _namespaces[bundle.library].path != path:
-            _swap_in(_namespaces[bundle.library], bundle, path)
+            _swap_in(_namespaces[bundle.library], bundle, path, kernels)
     return getattr(torch.ops, bundle.library)
 
 
@@ -59,12 +54,18 @@ def _check_names_are_free(bundle: _generator.Bundle) -> None:
             raise BuildError(f"{qualified} is already defined by another library; rename the description or the op")
 
 
-def _swap_in(namespace: _Namespace, bundle: _generator.Bundle, path: Path) -> None:
-    try:
-        kernels = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise BuildError(f"cannot load the build of {bundle.library}: {error}; delete it to build again") from None
+def _open(bundle: _generator.Bundle) -> tuple[Path, ctypes.CDLL]:
+    toolchain = find_toolchain()
+    while True:
+        path = built_library(bundle, toolchain).path
+        try:
+            return path, ctypes.CDLL(str(path))
+        except OSError as error:
+            if path.exists():  # otherwise another process has just cleared the cache
+                raise BuildError(f"cannot load the build of {bundle.library}: {error}; try opforge doctor") from None
 
+
+def _swap_in(namespace: _Namespace, bundle: _generator.Bundle, path: Path, kernels: ctypes.CDLL) -> None:
     for op in bundle.ops:
         if op.name not in namespace.schemas:
             namespace.definitions.define(op.schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]

@@ -1,10 +1,6 @@
-"""Finds the compilers, without importing torch.utils.cpp_extension, which a cached load cannot afford."""
+"""How code is compiled and linked for this PyTorch."""
 
 import os
-import re
-import shlex
-import shutil
-import subprocess
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,47 +8,98 @@ from pathlib import Path
 import torch
 
 from . import _targets
+from ._compilers import CudaToolkit, HostCompiler, find_host_compiler, find_toolkit
 from ._errors import BuildError
+from ._generator import Binding
+
+TORCH_RELEASE = tuple(int(part) for part in torch.__version__.split(".")[:2])
+_TORCH_ROOT = Path(torch.__file__).parent
+
+
+@dataclass(frozen=True)
+class Command:
+    """What shapes the output is apart from where things lie, so that moving an environment rebuilds nothing."""
+
+    program: list[str]
+    flags: list[str]
+    paths: list[str]
+    versions: list[str]
+
+    def identity(self) -> str:
+        return repr((self.flags, self.versions))
+
+    def line(self, *files: str) -> list[str]:
+        return [*self.program, *files, *self.paths, *self.flags]
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    versions: tuple[str, ...]  # of torch and the compilers
-    targets: tuple[_targets.Target, ...]  # none for a build with CPU kernels alone
+    compiler: HostCompiler
+    toolkit: CudaToolkit | None = None  # none for a build with CPU kernels alone
+    targets: tuple[_targets.Target, ...] = ()
+
+    def compile_host(self) -> Command:
+        # The headers of later PyTorch releases need C++20, which compiles more slowly.
+        flags = ["-c", "-std=c++17" if TORCH_RELEASE < (2, 12) else "-std=c++20", "-O2", "-ftree-vectorize"]
+        flags += ["-fwrapv", "-fPIC", *_string_abi(), *([] if self.toolkit else ["-DOPFORGE_CPU_ONLY"])]
+        includes = [_TORCH_ROOT / "include", _TORCH_ROOT / "include/torch/csrc/api/include"]
+        includes += self.toolkit.directories("include") if self.toolkit else []
+        return self._host_command(flags, [f"-isystem{path}" for path in includes])
+
+    def compile_kernels(self) -> Command:
+        assert self.toolkit is not None
+        flags = ["-c", "-std=c++17", "-O2", "-Xcompiler=-fPIC", *_string_abi(), *(each.flag for each in self.targets)]
+        settings = [os.environ.get(name, "") for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")]
+        return Command(
+            self.toolkit.command(self.compiler), flags, [], [self.toolkit.banner, self.compiler.banner, *settings]
+        )
+
+    def link(self) -> Command:
+        # There is no search path in the result: PyTorch has loaded all of these by the time that it loads.
+        # PyTorch's libraries export some of libstdc++'s symbols, and must not be what is counted on for them.
+        flags = ["-shared", "-pthread", "-Wl,--as-needed", "-lstdc++", "-lc10", "-ltorch_cpu"]
+        directories = [_TORCH_ROOT / "lib"]
+        if self.toolkit:
+            flags += ["-lc10_cuda", "-ltorch_cuda", f"-l:libcudart.so.{self.toolkit.release[0]}"]
+            directories += self.toolkit.directories("lib64", "lib")
+        return self._host_command(flags, [f"-L{path}" for path in directories])
+
+    def _host_command(self, flags: list[str], paths: list[str]) -> Command:
+        versions = [self.compiler.banner, *self.compiler.command[1:], os.uname().machine]
+        return Command(
+            list(self.compiler.command), flags, paths, [*versions, torch.__version__, torch.version.git_version]
+        )
+
+
+def _string_abi() -> list[str]:
+    return [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+
+
+def default_binding() -> Binding:
+    return "stable" if TORCH_RELEASE >= (2, 10) else "libtorch"
 
 
 def find_toolchain() -> Toolchain:
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
-    versions = (torch.__version__, _output_of([*compiler, "--version"], "install g++, or name a C++ compiler in CXX"))
-    arch_list = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
-    if arch_list == "native":
-        arch_list = ""
-    if not arch_list and not torch.cuda.is_available():
-        return Toolchain(versions, ())
+    """For the GPUs in TORCH_CUDA_ARCH_LIST, else for those present, else for the CPU alone."""
+    compiler = find_host_compiler()
+    listed = _targets.from_environment()
+    if not listed and not torch.cuda.is_available():
+        return Toolchain(compiler)
     if torch.version.cuda is None:
         warnings.warn("this PyTorch has no CUDA, so opforge builds the CPU kernels alone", stacklevel=1)
-        return Toolchain(versions, ())
+        return Toolchain(compiler)
 
-    nvcc = find_nvcc()
-    remedy = "install the CUDA toolkit, or point CUDA_HOME at it"
-    supported = [int(number) for number in re.findall(r"sm_(\d+)\b", _output_of([nvcc, "--list-gpu-code"], remedy))]
-    if arch_list:
-        targets = _targets.from_list(arch_list, supported)
+    toolkit = find_toolkit_for_torch()
+    if listed:
+        targets = _targets.from_list(listed, toolkit.capabilities)
     else:
         capabilities = (torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count()))
-        targets = _targets.for_devices((10 * major + minor for major, minor in capabilities), supported)
-    return Toolchain((*versions, _output_of([nvcc, "--version"], remedy)), tuple(targets))
+        targets = _targets.for_devices((10 * major + minor for major, minor in capabilities), toolkit.capabilities)
+    return Toolchain(compiler, toolkit, tuple(targets))
 
 
-def find_nvcc() -> str:
-    """The one that torch.utils.cpp_extension will run."""
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    return str(Path(home, "bin", "nvcc")) if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
-
-
-def _output_of(command: list[str], remedy: str) -> str:
-    try:
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
-    except (OSError, subprocess.CalledProcessError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error.stderr.strip()
-        raise BuildError(f"cannot run {command[0]} ({reason}); {remedy}") from None
+def find_toolkit_for_torch() -> CudaToolkit:
+    if torch.version.cuda is None or int(torch.version.cuda.split(".")[0]) < 12:
+        has = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
+        raise BuildError(f"GPU kernels need a PyTorch for CUDA 12 or later, but this one has {has}; install one")
+    return find_toolkit(torch.version.cuda)

@@ -21,7 +21,9 @@ using uint64_t = unsigned long;
 #include <cstdint>
 #include <cstring>
 // Without this, two libraries in one process would share the statics of inline functions.
+#ifndef OPFORGE_HIDDEN
 #define OPFORGE_HIDDEN __attribute__((visibility("hidden")))
+#endif
 #endif
 
 #ifdef __CUDACC__
@@ -48,6 +50,9 @@ struct Choose<false, IfTrue, IfFalse> {
 };
 template <bool kCondition, typename IfTrue, typename IfFalse>
 using Either = typename Choose<kCondition, IfTrue, IfFalse>::Type;
+
+template <int kBytes>
+using Unsigned = Either<kBytes == 1, uint8_t, Either<kBytes == 2, uint16_t, Either<kBytes == 4, uint32_t, uint64_t>>>;
 
 template <int... kIndex>
 struct Indices {};

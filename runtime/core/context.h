@@ -1,4 +1,4 @@
-// What a GPU launch needs from its caller, and the entry points that each op's .cu file instantiates.
+// What a GPU launch needs from its caller, and the entry point that each op's .cu file instantiates.
 #pragma once
 
 #include "conv_problem.h"
@@ -26,13 +26,7 @@ class GpuContext {
   void* stream_;
 };
 
-template <typename Epilogue>
-void run_on_gpu(const Epilogue& epilogue, const GemmProblem& problem, GpuContext& context);
-
-template <typename Epilogue>
-void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext& context);
-
-template <typename Epilogue>
-void run_on_gpu(const Epilogue& epilogue, const ElementwiseProblem& problem, GpuContext& context);
+template <typename Epilogue, typename Problem>
+void run_on_gpu(const Epilogue& epilogue, const Problem& problem, GpuContext& context);
 
 }  // namespace opforge

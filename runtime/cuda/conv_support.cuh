@@ -1,32 +1,16 @@
 // The small kernels that prepare a convolution: packing a tensor, and settling who writes each scattered row.
 #pragma once
 
-#include "../core/patches.h"
+#include "../kernels/preparation.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 
-constexpr int kPackThreads = 256;
-constexpr int kPackSlabs = 4;  // a thread works out its place once for this many
-
-struct PackArguments {
-  const void* source;
-  void* destination;
-  int64_t slabs;       // along axis 0
-  int slab_runs;       // a thread writes one run of neighbouring elements
-  Divisor extents[4];  // of axes 2 to 5, the last in runs
-  int sizes[5];        // of axes 1 to 5
-  int leads[5];
-  int steps[5];
-  bool pairs_rows;
-  int64_t strides[6];
-};
-
 // Fills a dense array from a strided tensor, with zeros around it.
 template <typename Bits, int kRun>
-__global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ PackArguments arguments) {
-  const int run = blockIdx.x * kPackThreads + threadIdx.x;
-  int rest = run;
+OPFORGE_DEVICE void run(const Pack<Bits, kRun>& arguments) {
+  const int own_run = blockIdx.x * kPackThreads + threadIdx.x;
+  int rest = own_run;
   int channel = 0;
   int rows_down = 0;
   int64_t offset = 0;
@@ -45,7 +29,7 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
   const int count = inside ? arguments.sizes[4] - channel : 0;
 
   await_previous_kernel();
-  if (run >= arguments.slab_runs) return;
+  if (own_run >= arguments.slab_runs) return;
   for (int64_t first = int64_t{blockIdx.y} * kPackSlabs; first < arguments.slabs; first += gridDim.y * kPackSlabs) {
     Bits held[kPackSlabs][kRun] = {};
 #pragma unroll
@@ -61,34 +45,22 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
       Packed<Bits, kRun> elements = {};
 #pragma unroll
       for (int i = 0; i < kRun; ++i) elements.fill(i, held[slab][i]);
-      static_cast<Packed<Bits, kRun>*>(arguments.destination)[(first + slab) * arguments.slab_runs + run] = elements;
+      static_cast<Packed<Bits, kRun>*>(arguments.destination)[(first + slab) * arguments.slab_runs + own_run] =
+          elements;
     }
   }
 }
 
-template <typename T>
-struct FillArguments {
-  T* destination;
-  T value;
-};
-
 // cp.async can only copy, so the padding's value needs 16 bytes of its own to be copied from.
-template <typename T>
-__global__ void write_fill(const __grid_constant__ FillArguments<T> arguments) {
+template <typename Bits>
+OPFORGE_DEVICE void run(const WriteFill<Bits>& arguments) {
   await_previous_kernel();
   arguments.destination[threadIdx.x] = arguments.value;
 }
 
-struct ClaimArguments {
-  RowIndex scatter;
-  Odometer positions;
-  int64_t strides[4];
-  int* last_writers;
-};
-
 // Launched twice: to clear the entries that the index names, then to leave in each its last writer.
 template <bool kClears>
-__global__ void __launch_bounds__(kPackThreads) claim_rows(const __grid_constant__ ClaimArguments arguments) {
+OPFORGE_DEVICE void run(const ClaimRows<kClears>& arguments) {
   const int row = blockIdx.x * kPackThreads + threadIdx.x;
   const Odometer::Digits digits = arguments.positions[row];
   await_previous_kernel();

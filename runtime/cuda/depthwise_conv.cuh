@@ -2,21 +2,11 @@
 // taps that lie a stride apart meet the same pixels, one position later, so those are loaded once.
 #pragma once
 
-#include "../core/depthwise_layout.h"
-#include "finish.cuh"
+#include "../kernels/small_convolutions.h"
 #include "finish_run.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace depthwise {
-
-template <typename Epilogue>
-struct Arguments {
-  PatchMatrix<typename Epilogue::Product> a;
-  Laid b;
-  GemmTask<Epilogue> task;
-  Layout layout;
-  bool by_vector;
-};
 
 template <typename T>
 using Vector = Packed<T, kChannels>;
@@ -71,12 +61,8 @@ OPFORGE_DEVICE void multiply_add(Sum (&sums)[kChannels], const Sum (&a)[kChannel
   for (int i = 0; i < kChannels; ++i) sums[i] += a[i] * b[i];
 }
 
-template <typename Product>
-constexpr int kBlocks = sizeof(typename Product::A) <= 2 ? 2 : 1;
-
 template <typename Epilogue>
-__global__ void __launch_bounds__(kThreads, kBlocks<typename Epilogue::Product>)
-    convolve(const __grid_constant__ Arguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const Convolve<Epilogue>& arguments) {
   using Product = typename Epilogue::Product;
   using Sum = typename Product::Sum;
   using B = typename Product::B;
@@ -115,8 +101,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks<typename Epilogue::Product>)
     }
   }
 
-  const ColumnRun run = {channel, arguments.task.shape.n - channel, arguments.by_vector};
-  finish_runs(arguments.task.output, start, run, sums, [](int position) { return Displacement{0, position}; });
+  const ColumnRun columns = {channel, arguments.task.shape.n - channel, arguments.by_vector};
+  finish_runs(arguments.task.output, start, columns, sums, [](int position) { return Displacement{0, position}; });
 }
 
 template <typename Epilogue, typename Sum>
@@ -150,8 +136,7 @@ OPFORGE_DEVICE void add_run(Sum (&sums)[kSegmentTaps][kChannels], const Argument
 
 // A block's slots take all the segments, so that they share pixels through L1, and then parts of the long sum.
 template <typename Epilogue>
-__global__ void __launch_bounds__(kThreads, kBlocks<typename Epilogue::Product>)
-    filter_gradient(const __grid_constant__ Arguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const WeightGradient<Epilogue>& arguments) {
   using Accumulator = typename Epilogue::Product::Accumulator;
   using Sum = typename Epilogue::Product::Sum;
   __shared__ Sum held[kSegmentTaps * kChannels][kThreads];

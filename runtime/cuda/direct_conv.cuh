@@ -2,28 +2,11 @@
 // counted across all groups, and reads element by element.
 #pragma once
 
-#include "finish.cuh"
+#include "../kernels/small_convolutions.h"
+#include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace direct {
-
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kRows = 4;  // they share the loads of B
-constexpr int kColumns = 4;
-
-// For a filter's gradient the warps of a block share its results, and each takes a part of the long sum.
-template <typename Product>
-constexpr int kBlockItems = Product::kSumsPositions ? kWarpSize : kThreads;
-
-template <typename Epilogue>
-struct Arguments {
-  PatchMatrix<typename Epilogue::Product> a;
-  Matrix b;
-  GemmTask<Epilogue> task;
-  Divisor chunks;  // of a row
-  Divisor group_columns;
-};
 
 // Leaves the block's total in the first warp, adding in a fixed order.
 template <typename Sum>
@@ -46,7 +29,7 @@ OPFORGE_DEVICE void add_across_warps(Sum (&sums)[kRows][kColumns]) {
 
 // `places` are the group and the column within it; past the last column they repeat it.
 template <typename Epilogue, typename Sum>
-OPFORGE_DEVICE void finish_row(const Arguments<Epilogue>& arguments, const Sum (&sums)[kColumns], int row,
+OPFORGE_DEVICE void finish_row(const Convolve<Epilogue>& arguments, const Sum (&sums)[kColumns], int row,
                                const Divisor::Result (&places)[kColumns], int columns) {
   using Accumulator = typename Epilogue::Product::Accumulator;
   const GemmTask<Epilogue>& task = arguments.task;
@@ -68,7 +51,7 @@ OPFORGE_DEVICE void finish_row(const Arguments<Epilogue>& arguments, const Sum (
 }
 
 template <typename Epilogue>
-__global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Arguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const Convolve<Epilogue>& arguments) {
   using Product = typename Epilogue::Product;
   using A = typename Product::A;
   using B = typename Product::B;

@@ -2,41 +2,11 @@
 // each tensor is read by vector, broadcast or gathered, as its own layout allows.
 #pragma once
 
-#include "../core/problem.h"
+#include "../kernels/elementwise.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace elementwise {
-
-constexpr int kThreads = 256;
-constexpr int kRunsPerThread = 2;
-
-// 16 bytes of the narrowest tensor, unless that is over 32 of the widest.
-template <typename Result, typename... In>
-OPFORGE_HOST_DEVICE constexpr int run_length(InputList<In...>) {
-  int length = 16 / sizeof(Result);
-  ((length = larger<int>(length, 16 / sizeof(typename In::Element))), ...);
-  ((length = smaller<int>(length, 32 / sizeof(typename In::Element))), ...);
-  return smaller<int>(length, 32 / sizeof(Result));
-}
-
-template <typename Epilogue>
-constexpr int kRunLength = run_length<typename Epilogue::Result>(typename Epilogue::Inputs{});
-
-struct Operand {
-  Strided tensor;
-  bool by_vector;  // every run is dense and aligned
-};
-
-template <typename Epilogue>
-struct Arguments {
-  Epilogue epilogue;
-  int row_length;
-  int runs;
-  Divisor extents[kMaxElementwiseRank];  // of axis 0 in runs
-  Operand out;
-  Operand inputs[Epilogue::Inputs::kSlots];
-};
 
 // Where a run starts, and how many of its elements exist.
 template <int kRank>
@@ -133,9 +103,8 @@ OPFORGE_DEVICE void map_runs(InputList<In...>, Indices<kPosition...>, const Argu
   compute(arguments, places, Loaded<In, kRunLength<Epilogue>>(arguments.inputs[kPosition], places)...);
 }
 
-// Axes past the problem's rank have extent 1.
 template <typename Epilogue, typename Inputs, int kRank>
-__global__ void __launch_bounds__(kThreads) map(const __grid_constant__ Arguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const Map<Epilogue, Inputs, kRank>& arguments) {
   map_runs<kRank>(Inputs{}, typename Inputs::Positions{}, arguments);
 }
 

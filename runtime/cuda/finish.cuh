@@ -2,27 +2,10 @@
 // reads and writes along rows. Also the kernel that adds up the pieces of a split K.
 #pragma once
 
-#include "../core/tiling.h"
+#include "../kernels/task.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
-
-// What every main kernel is told besides its operands.
-template <typename Epilogue>
-struct GemmTask {
-  using Accumulator = typename Epilogue::Product::Accumulator;
-
-  GemmShape shape;
-  TileSchedule schedule;
-  GemmOutput<Epilogue> output;
-  Accumulator* partials;  // [splits, batches, m, n], or null when K is whole
-};
-
-// A patch is what one warp finishes at a time. The pitch keeps tensor-core fragments free of bank conflicts.
-constexpr int kPatchRows = 16;
-constexpr int kPatchColumns = kWarpSize;
-constexpr int kPatchPitch = 40;
-constexpr int kPatchElements = kPatchRows * kPatchPitch;
 
 // Stages the 16 sums that a lane holds of a patch, in the order of mma and wgmma: for each 8 columns,
 // a pair in row lane / 4, then a pair 8 rows down.
@@ -68,26 +51,30 @@ class ColumnReader {
   T held_[kRows] = {};
 };
 
+template <int kRows, typename Epilogue, typename Accumulator, typename... Readers>
+OPFORGE_DEVICE void store_column(const GemmOutput<Epilogue>& output, typename Epilogue::Result* out, int rows,
+                                 const Accumulator* sums, Readers... readers) {
+  using Result = typename Epilogue::Result;
+#pragma unroll 1
+  for (int left = rows; left > 0; left -= kRows, sums += kRows * kPatchPitch) {
+    (readers.fetch(left), ...);
+    decltype(output.epilogue(sums[0], readers[0]...)) values[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) values[i] = output.epilogue(sums[i * kPatchPitch], readers[i]...);
+    const Packed<Result, kRows> results = round_all_to<Result>(values);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i, out += output.out.row_stride) {
+      if (i < left) *out = results[i];
+    }
+  }
+}
+
 template <typename Epilogue, typename Accumulator, typename... In, int... kPosition>
 OPFORGE_DEVICE void finish_column(InputList<In...>, Indices<kPosition...>, const GemmOutput<Epilogue>& output,
                                   BatchIndex batch, int first_row, int rows, int column, const Accumulator* sums) {
-  using Result = typename Epilogue::Result;
   constexpr int kRows = sizeof...(In) <= 4 ? 8 : 2;
-  Result* out = output.out.template at<Result>(batch, first_row, column);
-  [&](auto... readers) {
-#pragma unroll 1
-    for (int left = rows; left > 0; left -= kRows, sums += kRows * kPatchPitch) {
-      (readers.fetch(left), ...);
-      decltype(output.epilogue(sums[0], readers[0]...)) values[kRows];
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) values[i] = output.epilogue(sums[i * kPatchPitch], readers[i]...);
-      const Packed<Result, kRows> results = round_all_to<Result>(values);
-#pragma unroll
-      for (int i = 0; i < kRows; ++i, out += output.out.row_stride) {
-        if (i < left) *out = results[i];
-      }
-    }
-  }(ColumnReader<In, kRows>(output.inputs[kPosition], batch, first_row, column)...);
+  store_column<kRows>(output, output.out.template at<typename Epilogue::Result>(batch, first_row, column), rows, sums,
+                      ColumnReader<In, kRows>(output.inputs[kPosition], batch, first_row, column)...);
 }
 
 // For rows that no single stride reaches: each lane locates one row, and tells the others. Lanes run along the
@@ -180,19 +167,9 @@ OPFORGE_DEVICE void finish_fragments(const GemmTask<Epilogue>& task, const Work&
   }
 }
 
-constexpr int kReduceThreads = 256;
-
-template <typename Epilogue>
-struct ReduceArguments {
-  GemmTask<Epilogue> task;
-  Divisor columns;
-  Divisor rows;
-};
-
 // Adds the splits in a fixed order, so that results repeat bit for bit.
 template <typename Epilogue>
-__global__ void __launch_bounds__(kReduceThreads)
-    reduce_splits(const __grid_constant__ ReduceArguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const ReduceSplits<Epilogue>& arguments) {
   using Accumulator = typename Epilogue::Product::Accumulator;
   const GemmTask<Epilogue>& task = arguments.task;
   const auto elements = static_cast<int>(task.shape.elements());

@@ -63,38 +63,43 @@ class RunReader {
   Packed<T, kHeld> held_;
 };
 
-template <typename Epilogue, typename Sum, int kRows, int kLength, typename Displace, typename... In, int... kPosition>
-OPFORGE_DEVICE void finish_runs(InputList<In...>, Indices<kPosition...>, const GemmOutput<Epilogue>& output,
-                                const Odometer::Digits& corner, const ColumnRun& run, const Sum (&sums)[kRows][kLength],
-                                Displace displace) {
+template <typename Epilogue, typename Sum, int kRows, int kLength, typename Displace, typename... Readers>
+OPFORGE_DEVICE void store_runs(const GemmOutput<Epilogue>& output, const Odometer::Digits& corner, const ColumnRun& run,
+                               const Sum (&sums)[kRows][kLength], Displace displace, Readers... readers) {
   using Accumulator = typename Epilogue::Product::Accumulator;
   using Result = typename Epilogue::Result;
   const auto& map = output.map;
   Result* first =
       static_cast<Result*>(output.out.data) + corner.offset(map.strides[0]) + run.first * output.out.column_stride;
-  [&](auto... readers) {
 #pragma unroll
-    for (int index = 0; index < kRows; ++index) {
-      const Displacement row = displace(index);
-      if (row.down >= map.rows.limit(2) - corner.at[2] || row.across >= map.rows.limit(3) - corner.at[3]) continue;
-      (readers.fetch(row), ...);
-      decltype(output.epilogue(Accumulator{}, readers[0]...)) values[kLength];
+  for (int index = 0; index < kRows; ++index) {
+    const Displacement row = displace(index);
+    if (row.down >= map.rows.limit(2) - corner.at[2] || row.across >= map.rows.limit(3) - corner.at[3]) continue;
+    (readers.fetch(row), ...);
+    decltype(output.epilogue(Accumulator{}, readers[0]...)) values[kLength];
 #pragma unroll
-      for (int i = 0; i < kLength; ++i)
-        values[i] = output.epilogue(static_cast<Accumulator>(sums[index][i]), readers[i]...);
-      const Packed<Result, kLength> results = round_all_to<Result>(values);
+    for (int i = 0; i < kLength; ++i)
+      values[i] = output.epilogue(static_cast<Accumulator>(sums[index][i]), readers[i]...);
+    const Packed<Result, kLength> results = round_all_to<Result>(values);
 
-      Result* out = first + row.offset(map.strides[0]);
-      if (run.by_vector) {
-        *reinterpret_cast<Packed<Result, kLength>*>(out) = results;
-        continue;
-      }
-#pragma unroll
-      for (int i = 0; i < kLength; ++i, out += output.out.column_stride) {
-        if (i < run.count) *out = results[i];
-      }
+    Result* out = first + row.offset(map.strides[0]);
+    if (run.by_vector) {
+      *reinterpret_cast<Packed<Result, kLength>*>(out) = results;
+      continue;
     }
-  }(RunReader<In, kLength>(output.inputs[kPosition], map.strides[kPosition + 1], corner, run)...);
+#pragma unroll
+    for (int i = 0; i < kLength; ++i, out += output.out.column_stride) {
+      if (i < run.count) *out = results[i];
+    }
+  }
+}
+
+template <typename Epilogue, typename Sum, int kRows, int kLength, typename Displace, typename... In, int... kPosition>
+OPFORGE_DEVICE void finish_runs(InputList<In...>, Indices<kPosition...>, const GemmOutput<Epilogue>& output,
+                                const Odometer::Digits& corner, const ColumnRun& run, const Sum (&sums)[kRows][kLength],
+                                Displace displace) {
+  store_runs(output, corner, run, sums, displace,
+             RunReader<In, kLength>(output.inputs[kPosition], output.map.strides[kPosition + 1], corner, run)...);
 }
 
 // `displace(index)` says where each row of `sums` lies from the position `corner`. The result is never scattered.

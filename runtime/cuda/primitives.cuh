@@ -2,10 +2,9 @@
 #pragma once
 
 #include "../core/numbers.h"
+#include "../kernels/bounds.h"
 
 namespace opforge OPFORGE_HIDDEN {
-
-constexpr int kWarpSize = 32;
 
 OPFORGE_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
@@ -29,8 +28,6 @@ OPFORGE_DEVICE void await_previous_kernel() {
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Packed {
   static constexpr int kBytes = sizeof(T) * kCount;
-  template <int kSize>
-  using Unsigned = Either<kSize == 1, uint8_t, Either<kSize == 2, uint16_t, Either<kSize == 4, uint32_t, uint64_t>>>;
   using Bits = Unsigned<sizeof(T)>;
   using Word = Unsigned<sizeof(T) == 8 ? 8 : (kBytes < 4 ? kBytes : 4)>;
   static constexpr int kPerWord = sizeof(Word) / sizeof(T);

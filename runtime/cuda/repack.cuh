@@ -1,32 +1,12 @@
 // Copies operands of any layout into aligned, K-contiguous rows, which is what tensor-core loads need.
 #pragma once
 
-#include "../core/tiling.h"
+#include "../kernels/preparation.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 
 using Chunk = Packed<uint32_t, 4>;
-
-// A block copies a panel's worth, and each thread one chunk of it.
-constexpr int kLineChunks = kLineBytes / sizeof(Chunk);
-constexpr int kRepackThreads = kPanelLines * kLineChunks;
-
-struct RepackJob {
-  Matrix source;
-  Matrix destination;  // its rows are padded to 16 bytes, and nothing reads the padding
-  int rows;
-  bool along_k;        // threads and blocks follow the source's denser axis
-  Divisor fast_tiles;  // along that axis
-  Divisor slow_tiles;
-  Divisor inner_batches;
-  int blocks;
-};
-
-struct RepackArguments {
-  RepackJob jobs[2];
-  int k;
-};
 
 template <typename Bits>
 OPFORGE_DEVICE Chunk gather_chunk(const RepackJob& job, int k, BatchIndex batch, int row, int column) {
@@ -60,7 +40,7 @@ OPFORGE_DEVICE Chunk gather_chunk(const RepackJob& job, int k, BatchIndex batch,
 }
 
 template <typename Bits>
-__global__ void __launch_bounds__(kRepackThreads, 2) repack(const __grid_constant__ RepackArguments arguments) {
+OPFORGE_DEVICE void run(const Repack<Bits>& arguments) {
   constexpr int kChunkElements = sizeof(Chunk) / sizeof(Bits);
   __shared__ Chunk tile[kPanelLines][kLineChunks + 1];
 

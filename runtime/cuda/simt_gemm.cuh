@@ -2,31 +2,12 @@
 // It reads operands of any stride, converting them to words on the way into shared memory.
 #pragma once
 
+#include "../kernels/families.h"
 #include "finish.cuh"
 #include "simt_loaders.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace simt {
-
-template <typename Epilogue>
-struct Arguments {
-  Either<Epilogue::Product::kReadsPatches, PatchMatrix<typename Epilogue::Product>, Matrix> a;
-  Matrix b;
-  GemmTask<Epilogue> task;
-};
-
-// Warps stand four across. A warp's lanes stand eight down by four across, and each holds 4 x 4 sums in every
-// 32 x 16 of the warp's part, so that it reads shared memory 16 bytes at a time without conflicts.
-template <int kTileRows, int kTileColumns>
-struct Layout {
-  static constexpr int kRows = kTileRows;
-  static constexpr int kColumns = kTileColumns;
-  static constexpr int kWarpRows = kRows < 64 ? kRows : 64;
-  static constexpr int kLaneRows = kWarpRows / 8;
-  static constexpr int kLaneColumns = 8;
-  static constexpr int kThreads = kRows / kWarpRows * 4 * kWarpSize;
-  static_assert(kColumns == 4 * kPatchColumns);
-};
 
 template <typename W>
 struct alignas(16) Quad {
@@ -49,7 +30,7 @@ OPFORGE_DEVICE void multiply_add(Accumulator& sum, Word<A> a, Word<B> b) {
 }
 
 template <typename Epilogue, typename Tile>
-__global__ void __launch_bounds__(Tile::kThreads, 2) gemm(const __grid_constant__ Arguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
   using A = typename Epilogue::Product::A;
   using B = typename Epilogue::Product::B;
   using Accumulator = typename Epilogue::Product::Accumulator;

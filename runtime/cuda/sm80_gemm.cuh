@@ -7,28 +7,6 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm80 {
 
-template <typename Epilogue>
-struct Arguments {
-  Either<Epilogue::Product::kReadsPatches, PatchOperand, Operand> a;
-  Operand b;
-  GemmTask<Epilogue> task;
-};
-
-// Eight warps, two down by four across.
-template <int kRows, int kColumns>
-struct Layout {
-  static constexpr int kThreads = 8 * kWarpSize;
-  static constexpr int kWarpRows = kRows / 2;
-  static constexpr int kWarpColumns = kColumns / 4;
-  static_assert(kWarpColumns == kPatchColumns);
-
-  static constexpr int kAPanels = kRows / kPanelLines;
-  static constexpr int kBPanels = kColumns / kPanelLines;
-  static constexpr int kStageBytes = (kAPanels + kBPanels) * kPanelBytes;
-  static constexpr int kStages = 99 * 1024 / kStageBytes;  // all that a block may have on sm_86, sm_89 and sm_120
-  static constexpr int kSharedBytes = kStages * kStageBytes;
-};
-
 // Loads `kCount` times 16 rows by 32 bytes of K. A's registers go down the rows first, B's along K first.
 template <typename T, bool kRowsFirst, int kCount>
 OPFORGE_DEVICE void load_fragments(uint32_t (&fragments)[kCount][4], uint32_t panels, int first_row, int slice,
@@ -70,7 +48,7 @@ OPFORGE_DEVICE void multiply_step(Accumulator (&sums)[kSums], const Arguments<Ep
 }
 
 template <typename Epilogue, typename Tile>
-__global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant__ Arguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
 #if __CUDA_ARCH__ >= 800
   using Product = typename Epilogue::Product;
   using Accumulator = typename Product::Accumulator;

@@ -1,22 +1,11 @@
 // How the Ampere kernel's operands reach a stage, 16 bytes to a thread: from a matrix, or as patches of an image.
 #pragma once
 
-#include "../core/tiling.h"
+#include "../kernels/families.h"
 #include "sm80_ptx.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm80 {
-
-struct Operand {
-  Matrix matrix;
-  bool transposed;
-};
-
-struct PatchOperand {
-  Patches patches;
-  const void* fill;  // 16 bytes of the padding's value
-  bool transposed;
-};
 
 // One thread's share of copying an operand's panels, step after step.
 template <typename T, int kPanels, int kThreads>

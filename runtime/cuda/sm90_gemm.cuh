@@ -9,35 +9,6 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-template <typename Epilogue>
-struct Arguments {
-  Either<Epilogue::Product::kReadsPatches, PatchOperand, Operand> a;
-  Operand b;
-  TensorMap out;
-  GemmTask<Epilogue> task;
-  int cluster;
-  int stages;    // of the ring
-  bool keeps_b;  // each stage always holds the same step of B, which is loaded once
-  bool stores_through_tma;
-};
-
-template <int kTileRows, int kTileColumns>
-struct Layout {
-  static constexpr int kRows = kTileRows;
-  static constexpr int kColumns = kTileColumns;
-  static constexpr int kAPanels = kRows / kPanelLines;
-  static constexpr int kConsumerWarps = 4 * kAPanels;
-  static constexpr int kThreads = (4 + kConsumerWarps) * kWarpSize;
-
-  static constexpr int kAlignment = 1024;  // the swizzle repeats every eight lines
-  static constexpr int kMaxStages = 8;
-  static constexpr int kStageBytes = (kRows + kColumns) * kLineBytes;
-  static constexpr int kStagingBytes = kConsumerWarps * kWarpStagingBytes;
-  static constexpr int kOtherBytes = kAlignment + kStagingBytes + 2 * kMaxStages * kBarrierBytes;
-  static constexpr int kStages = smaller(kMaxStages, (227 * 1024 - kOtherBytes) / kStageBytes);
-  static constexpr int kSharedBytes = kStages * kStageBytes + kOtherBytes;
-};
-
 // One thread's place in the ring. A stage's `full` barrier counts its bytes in; `empty` counts its readers out.
 template <typename Tile>
 struct Ring {
@@ -219,7 +190,7 @@ OPFORGE_DEVICE void consume(const Arguments<Epilogue>& arguments, Ring<Tile> rin
 }
 
 template <typename Epilogue, typename Tile>
-__global__ void __launch_bounds__(Tile::kThreads, 1) gemm(const __grid_constant__ Arguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ uint8_t unaligned[];
   uint8_t* shared = unaligned + (-shared_address(unaligned) & (Tile::kAlignment - 1));

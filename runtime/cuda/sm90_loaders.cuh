@@ -1,28 +1,10 @@
 // How the Hopper kernel's operands reach a stage: as boxes of a matrix, or as patches of an image.
 #pragma once
 
-#include "../core/tiling.h"
 #include "sm90_ptx.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
-
-struct Operand {
-  TensorMap map;  // its box is a panel if the operand is transposed, else all the rows that one block loads
-  int box_bytes;
-  bool transposed;
-  bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
-  bool has_inner_batches;
-};
-
-struct PatchOperand {
-  TensorMap map;  // in im2col mode
-  int box_bytes;
-  bool transposed;
-  Patches patches;
-  bool b_by_taps;  // B's batches are the filter's height and width
-  bool reverses_taps;
-};
 
 // Where B's next step lies.
 struct StepOfB {

@@ -1,15 +1,11 @@
 // Hopper's barriers and its copy engine (TMA). Shared-memory addresses are 32-bit offsets.
 #pragma once
 
+#include "../kernels/families.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
-
-// A CUtensorMap, without the header that NVRTC lacks.
-struct alignas(64) TensorMap {
-  uint64_t opaque[16];
-};
 
 struct Coordinates {
   int element;
@@ -17,8 +13,6 @@ struct Coordinates {
   int inner_batch;
   int outer_batch;
 };
-
-constexpr int kBarrierBytes = 8;
 
 // True in one lane of the warp, always the same. Unlike a test of the lane's index, this lets the compiler
 // keep a copy's operands in uniform registers.

@@ -8,10 +8,6 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-// Each warp stores its own 16 rows, a line's width at a time, through two buffers in turn: no barrier is needed.
-constexpr int kStoreBoxBytes = kPatchRows * kLineBytes;
-constexpr int kWarpStagingBytes = 2 * kStoreBoxBytes;
-
 // The corner of what one warp holds.
 struct Strip {
   BatchIndex batch;

@@ -2,26 +2,12 @@
 // filters once, and then for each tile the window of pixels under it, from which lanes pick their operands directly.
 #pragma once
 
-#include "../core/window_layout.h"
+#include "../kernels/small_convolutions.h"
 #include "finish_run.cuh"
 #include "sm80_ptx.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace window {
-
-constexpr int kWarpPositions = kTilePositions / 4;
-constexpr int kLaneRows = kWarpPositions / 8;
-constexpr int kLaneColumns = kChunkColumns / 4;
-
-template <typename Epilogue>
-struct Arguments {
-  PatchMatrix<typename Epilogue::Product> a;
-  Laid b;
-  GemmOutput<Epilogue> output;
-  Layout layout;
-  int columns;
-  bool by_vector;
-};
 
 // Of a step's eight words of the sum, lane i gives words i % 4 and i % 4 + 4. Shared memory holds these side by side.
 using WordPair = Packed<uint32_t, 2>;
@@ -31,7 +17,7 @@ OPFORGE_DEVICE int place_in_step(int word) { return word % 4 * 2 + word % kStepW
 
 // For each word of the sum: its place in the window from a position's first pixel, or -1 past the last tap.
 template <typename Epilogue>
-OPFORGE_DEVICE void locate_taps(const Arguments<Epilogue>& arguments, uint8_t* shared) {
+OPFORGE_DEVICE void locate_taps(const Convolve<Epilogue>& arguments, uint8_t* shared) {
   constexpr int kPixelWords = sizeof(typename Epilogue::Product::A);
   const Layout& layout = arguments.layout;
   if (threadIdx.x < kTapsOffset) shared[threadIdx.x] = 0;
@@ -47,7 +33,7 @@ OPFORGE_DEVICE void locate_taps(const Arguments<Epilogue>& arguments, uint8_t* s
 // Words lie in the order in which lanes read them: chunk, step, quarter of the chunk, lane. Columns are dealt to the
 // quarters so that a lane ends up with the sums of eight neighbours; each warp loads one quarter.
 template <typename Epilogue>
-OPFORGE_DEVICE void load_filters(const Arguments<Epilogue>& arguments, int first_column, uint8_t* shared) {
+OPFORGE_DEVICE void load_filters(const Convolve<Epilogue>& arguments, int first_column, uint8_t* shared) {
   using B = typename Epilogue::Product::B;
   constexpr int kElements = 4 / sizeof(B);
   const Layout& layout = arguments.layout;
@@ -121,7 +107,7 @@ OPFORGE_DEVICE void load_column(const PatchMatrix<Product>& image, const Layout&
 }
 
 template <typename Epilogue>
-OPFORGE_DEVICE void load_window(const Arguments<Epilogue>& arguments, const Odometer::Digits& corner, uint8_t* shared) {
+OPFORGE_DEVICE void load_window(const Convolve<Epilogue>& arguments, const Odometer::Digits& corner, uint8_t* shared) {
   const Layout& layout = arguments.layout;
   const Patches::Place origin = arguments.a.patches.position(corner);
   const Divisor::Result own = layout.loading_columns.divide(threadIdx.x);
@@ -170,8 +156,7 @@ OPFORGE_DEVICE void multiply_chunk(Accumulator (&sums)[kLaneRows][kLaneColumns],
 }
 
 template <typename Epilogue>
-__global__ void __launch_bounds__(kThreads, Epilogue::Product::kPromotes ? 2 : kBlocksPerMultiprocessor)
-    convolve(const __grid_constant__ Arguments<Epilogue> arguments) {
+OPFORGE_DEVICE void run(const Convolve<Epilogue>& arguments) {
 #if __CUDA_ARCH__ >= 800
   using Product = typename Epilogue::Product;
   extern __shared__ __align__(128) uint8_t shared[];

@@ -30,7 +30,7 @@ for m, n, k in [(72, 136, 200), (33, 35, 37)]:
     ops.pointwise.quantise(random(float32, 3, n, m).mT, random(float32, 3, m, 1))
 ops.dense.bmm(random(float32, 1, 1400, 20), random(float32, 1, 20, 1400))
 
-# Patches: aligned, packed, folded, grouped, depthwise and windowed, with both gradients; then indices that are out of range.
+# Patches: aligned, packed, folded, grouped, depthwise and windowed, with both gradients; then indices out of range.
 for channels, filters, groups, stride in [
     (64, 64, 1, 1),
     (45, 20, 1, 2),

@@ -34,7 +34,7 @@ def test_forcing_a_family_runs_all_of_its_tiles_and_no_other(gpu, family):
     operands = [(gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, n, k).T) for m, n, k in SHAPES]
     names = " ".join(kernels_run_by(lambda: [gpu.mylib.gemm(a, b) for a, b in operands]))
     assert set(re.findall(r"opforge::(\w+)::Layout<(\d+, \d+)>", names)) == {(family, tile) for tile in TILES[family]}
-    assert "reduce_splits" in names
+    assert "ReduceSplits" in names
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)

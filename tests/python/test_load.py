@@ -1,9 +1,9 @@
-"""opforge.load: its cache, its errors, and loading again."""
+"""opforge.load: its errors, its architectures, and loading again."""
 
 import opforge
 import pytest
 import torch
-from opforge import _cache
+from opforge import _jobs
 from support import ROOT, run_python
 
 SCALED = """
@@ -14,7 +14,7 @@ SCALED = """
 
 def test_load_returns_the_operators_and_reuses_its_build(monkeypatch):
     library = opforge.load(ROOT / "ops" / "mylib.op")
-    monkeypatch.setattr(_cache, "build", None)
+    monkeypatch.setattr(_jobs, "run_jobs", None)
     assert opforge.load(str(ROOT / "ops" / "mylib.op")).gemm is library.gemm is torch.ops.mylib.gemm
 
 
@@ -27,6 +27,11 @@ def test_the_body_last_loaded_runs_and_a_changed_schema_is_refused():
     with pytest.raises(opforge.BuildError, match="notebook::scaled is already loaded as"):
         opforge.load_inline("notebook", SCALED.format(factor="k", dtype="float32").replace("])", "], k: float)"))
     assert op(x).item() == 2
+
+
+def test_two_libraries_may_have_one_op_name():
+    first, second = (opforge.load_inline(f"by_{n}", SCALED.format(factor=n, dtype="float32")) for n in (2, 3))
+    assert [each.scaled(torch.ones(1)).item() for each in (first, second)] == [2, 3]
 
 
 def test_an_op_that_someone_else_defined_is_not_replaced():
@@ -52,7 +57,7 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
 
 
 def test_awkward_paths_and_names_build_for_the_right_architectures(tmp_path, nvcc):
-    """cpp_extension drops its architecture flags when any other flag holds "arch", as "search" does."""
+    """A flag that holds "arch", as "search" does, must not pass for an architecture."""
     awkward = tmp_path / 'it\'s a "dossier" été $HOME'
     awkward.mkdir()
     (awkward / "search_lib.op").write_text(
@@ -107,4 +112,4 @@ except RuntimeError as error:
     print(error, torch.ones(1, device="cuda").item())
 """
     output = run_python(code, TORCH_CUDA_ARCH_LIST="8.0" if major != 8 else "9.0").stdout
-    assert f"elsewhere::f: this build has no code for a GPU of compute capability {major}.{minor}" in output
+    assert f"elsewhere::f: this build has no code for a GPU of compute capability {major}.{minor}, only for" in output

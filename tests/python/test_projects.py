@@ -1,5 +1,6 @@
 """What `generate` writes stands alone, and opforge itself installs."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -73,19 +74,24 @@ assert mylib.gemm(a.to("meta"), a.T.to("meta")).shape == (2, 2)
     assert not [line for line in symbols.splitlines() if line.split(maxsplit=2)[2].startswith("opforge::")]
 
 
-def test_cmake_builds_a_project(tmp_path, nvcc):
-    project, build = plain_project(tmp_path, "stable"), tmp_path / "build"
-    options = [f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}", "-DTORCH_CUDA_ARCH_LIST=8.0"]
-    subprocess.run(["cmake", "-S", project, "-B", build, f"-DCMAKE_CUDA_COMPILER={nvcc}", *options], check=True)
-    subprocess.run(["cmake", "--build", build, "--parallel", "2"], check=True)
-    code = """
-import sys, torch
-torch.ops.load_library(sys.argv[1])
-out, a = torch.zeros(1, 1, dtype=torch.int32), torch.ones(1, 5, dtype=torch.int8)
-torch.ops.plain.add_product(out, a, a.T)
-assert out.item() == 5
-"""
-    run_python(code, build / "libplain.so")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_cmake_builds_a_project_that_a_cpp_program_calls(tmp_path, nvcc, device):
+    project, build = tmp_path / "project", tmp_path / "build"
+    _generator.generate(DESCRIPTIONS["mylib"], "stable", project)
+    capability = "{}.{}".format(*torch.cuda.get_device_capability()) if device == "cuda" else "8.0"
+    options = [f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}", f"-DTORCH_CUDA_ARCH_LIST={capability}"]
+    options += [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DMYLIB={project}"]
+    subprocess.run(["cmake", "-S", ROOT / "examples" / "libtorch", "-B", build, *options], check=True)
+    subprocess.run(["cmake", "--build", build, "--parallel", "3"], check=True)
+    environment = os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
+    assert (
+        subprocess.check_output(build / "call_gemm", env=environment, text=True)
+        == f"mylib::gemm on {device} is right\n"
+    )
+    assert (
+        "python"
+        not in subprocess.check_output(["readelf", "--dynamic", build / "call_gemm"], text=True).split("RUNPATH")[0]
+    )
 
 
 def test_opforge_installs_and_runs_outside_its_checkout(tmp_path):

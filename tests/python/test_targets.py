@@ -41,3 +41,23 @@ def test_an_architecture_list():
 def test_a_bad_architecture_list(text, message):
     with pytest.raises(BuildError, match=message):
         _targets.from_list(text, CUDA_12_1)
+
+
+def test_a_wheel_serves_every_family_that_the_compiler_knows():
+    assert _targets.to_list(_targets.for_shipping(CUDA_13)) == "7.5;8.0;8.9;9.0a;10.0;12.0+PTX"
+    assert _targets.to_list(_targets.for_shipping(CUDA_12_1)) == "7.5;8.0;8.9;9.0a+PTX"
+
+
+@pytest.mark.parametrize(
+    ("listed", "device", "driver", "message"),
+    [
+        ("8.0", 89, (13, 0), None),
+        ("8.0+PTX", 120, (13, 2), None),
+        ("8.0+PTX", 120, (13, 0), "only PTX from CUDA 13.2, but the driver supports CUDA 13.0; update the driver, or"),
+        ("8.6;10.0a", 103, (13, 2), "no code for a GPU of compute capability 10.3, only for 8.6, 10.0; build again"),
+        ("8.0", 80, (12, 9), "from CUDA 13.2, but the driver supports CUDA 12.9; update the driver, or build again"),
+    ],
+)
+def test_a_mismatch_is_foreseen(listed, device, driver, message):
+    found = _targets.find_mismatch(_targets.from_list(listed, None), device, (13, 2), driver)
+    assert found is None if message is None else message in found

@@ -1,8 +1,8 @@
-// Runs a product's plan on the GPU. An op's .cu file includes this and instantiates run_on_gpu for its epilogues.
+// Runs a product's plan on the GPU.
 #pragma once
 
-#include "launch_kernels.cuh"
-#include "repack.cuh"
+#include "../kernels/preparation.h"
+#include "main_kernel.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
@@ -27,14 +27,13 @@ inline RepackJob make_repack_job(OperandPlan& operand, const Matrix& source, int
           outer * inner * row_tiles * k_tiles};
 }
 
-template <typename T>
+template <typename T, typename Launcher>
 void launch_repack(const Launcher& launcher, GemmPlan& plan, const GemmProblem& problem, char* workspace) {
   const GemmShape& shape = problem.shape;
   const RepackJob a = make_repack_job(plan.a, problem.a, shape.m, shape, sizeof(T), workspace);
   const RepackJob b = make_repack_job(plan.b, problem.b, shape.n, shape, sizeof(T), workspace);
   if (a.blocks + b.blocks == 0) return;
-  launcher.launch<repack<typename Packed<T, 1>::Bits>>({a.blocks + b.blocks, kRepackThreads},
-                                                       RepackArguments{{a, b}, static_cast<int>(shape.k)});
+  launcher.launch({a.blocks + b.blocks}, Repack<Unsigned<sizeof(T)>>{{a, b}, static_cast<int>(shape.k)});
 }
 
 // The first operand, as each family's kernel takes it.
@@ -44,8 +43,9 @@ struct MatrixSource {
   int element_bytes;
 
   // Rows of a tile past a small M are not even loaded as zeros: their sums are never stored.
-  sm90::Operand for_sm90(int tile_rows) const {
-    return sm90::describe_operand(plan, shape.m, smaller(tile_rows, round_up(shape.m, 8)), shape, element_bytes);
+  sm90::Operand for_sm90(const Device& device, int tile_rows) const {
+    return sm90::describe_operand(device, plan, shape.m, smaller(tile_rows, round_up(shape.m, 8)), shape,
+                                  element_bytes);
   }
   GemmShape shape_of_b() const { return shape; }
   sm80::Operand for_sm80() const { return {plan.matrix, plan.transposed}; }
@@ -54,14 +54,13 @@ struct MatrixSource {
 
 }  // namespace detail
 
-template <typename Epilogue>
-void run_on_gpu(const Epilogue& epilogue, const GemmProblem& problem, GpuContext& context) {
+template <typename Launcher, typename Epilogue>
+void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProblem& problem) {
   using Product = typename Epilogue::Product;
   constexpr ProductKind kKind = ProductKind::of<Product>();
-  const Launcher launcher(context);
-  const Gpu gpu = detail::gpu_for(kKind, launcher, context);
+  const Gpu gpu = detail::gpu_for(kKind, launcher.device(), launcher.context());
   GemmPlan plan = plan_gemm(problem, kKind, gpu, choose_kernel(problem, kKind, gpu));
-  char* workspace = detail::take_workspace(plan, context);
+  char* workspace = detail::take_workspace(plan, launcher.context());
 
   if constexpr (Product::kOnTensorCores) detail::launch_repack<typename Product::A>(launcher, plan, problem, workspace);
   const GemmTask<Epilogue> task = detail::make_task<Epilogue>(problem.shape, plan, {epilogue, problem}, workspace);

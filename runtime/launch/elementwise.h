@@ -1,8 +1,8 @@
-// Runs an elementwise op on the GPU. An op's .cu file includes this and instantiates run_on_gpu for its epilogues.
+// Runs an elementwise op on the GPU.
 #pragma once
 
-#include "device.cuh"
-#include "elementwise.cuh"
+#include "../kernels/elementwise.h"
+#include "device.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace elementwise {
@@ -14,7 +14,7 @@ Operand describe(const Strided& tensor) {
   return {tensor, aligned && tensor.strides[0] == 1};
 }
 
-template <typename Epilogue, typename... In, int... kPosition>
+template <typename Epilogue, typename... In, int... kPosition, typename Launcher>
 void launch(InputList<In...>, Indices<kPosition...>, const Epilogue& epilogue, const ElementwiseProblem& problem,
             const Launcher& launcher) {
   constexpr int kLength = kRunLength<Epilogue>;
@@ -26,7 +26,7 @@ void launch(InputList<In...>, Indices<kPosition...>, const Epilogue& epilogue, c
                                    describe<typename Epilogue::Result, kLength>(problem.out),
                                    {describe<typename In::Element, kLength>(problem.inputs[kPosition])...}};
   for (int axis = 1; axis < problem.rank; ++axis) arguments.extents[axis] = Divisor(problem.sizes[axis]);
-  const Grid grid = {ceil_div(arguments.runs, kThreads * kRunsPerThread), kThreads};
+  const Grid grid = {ceil_div(arguments.runs, kThreads * kRunsPerThread)};
 
   // The description's last axis is usually the densest, but not in channels-last; and nearly every call comes down
   // to two or three axes, which is spared the index arithmetic of six.
@@ -34,22 +34,22 @@ void launch(InputList<In...>, Indices<kPosition...>, const Epilogue& epilogue, c
   using Varying = InputList<PerElement<typename In::Element>...>;
   const bool as_declared = ((In::kByColumn || problem.inputs[kPosition].strides[0] == 0) && ...);
   if (problem.rank <= 2 && as_declared) {
-    launcher.launch<map<Epilogue, Declared, 2>>(grid, arguments);
+    launcher.launch(grid, Map<Epilogue, Declared, 2>{arguments});
   } else if (problem.rank <= 2) {
-    launcher.launch<map<Epilogue, Varying, 2>>(grid, arguments);
+    launcher.launch(grid, Map<Epilogue, Varying, 2>{arguments});
   } else if (problem.rank == 3 && as_declared) {
-    launcher.launch<map<Epilogue, Declared, 3>>(grid, arguments);
+    launcher.launch(grid, Map<Epilogue, Declared, 3>{arguments});
   } else {
-    launcher.launch<map<Epilogue, Varying, kMaxElementwiseRank>>(grid, arguments);
+    launcher.launch(grid, Map<Epilogue, Varying, kMaxElementwiseRank>{arguments});
   }
 }
 
 }  // namespace elementwise
 
-template <typename Epilogue>
-void run_on_gpu(const Epilogue& epilogue, const ElementwiseProblem& problem, GpuContext& context) {
+template <typename Launcher, typename Epilogue>
+void launch(const Launcher& launcher, const Epilogue& epilogue, const ElementwiseProblem& problem) {
   using Inputs = typename Epilogue::Inputs;
-  elementwise::launch(Inputs{}, typename Inputs::Positions{}, epilogue, problem, Launcher(context));
+  elementwise::launch(Inputs{}, typename Inputs::Positions{}, epilogue, problem, launcher);
 }
 
 }  // namespace opforge

@@ -1,21 +1,19 @@
-// Runs a convolution's plan on the GPU. An op's .cu file includes this and instantiates run_on_gpu for its epilogues.
+// Runs a convolution's plan on the GPU.
 #pragma once
 
 #include "../core/conv_plan.h"
-#include "conv_support.cuh"
-#include "depthwise_conv.cuh"
-#include "direct_conv.cuh"
-#include "launch_kernels.cuh"
-#include "window_conv.cuh"
+#include "../kernels/preparation.h"
+#include "../kernels/small_convolutions.h"
+#include "main_kernel.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
 
 constexpr int kMaxGridRows = 65535;
 
-template <typename T>
+template <typename T, typename Launcher>
 void launch_pack(const Launcher& launcher, const PackPlan& plan, void* destination) {
-  using Bits = typename Packed<T, 1>::Bits;
+  using Bits = Unsigned<sizeof(T)>;
   constexpr int kLongRun = sizeof(T) == 8 ? 1 : 4;
   const int run = plan.axes[5].extent % kLongRun == 0 ? kLongRun : 1;
   PackArguments arguments = {plan.source, destination, plan.axes[0].extent, static_cast<int>(plan.stride_of(0) / run)};
@@ -28,27 +26,28 @@ void launch_pack(const Launcher& launcher, const PackPlan& plan, void* destinati
     if (axis >= 2) arguments.extents[axis - 2] = Divisor(static_cast<int>(own.extent / (axis == 5 ? run : 1)));
   }
   arguments.pairs_rows = plan.pairs_rows;
-  Grid grid = {ceil_div(arguments.slab_runs, kPackThreads), kPackThreads};
+  Grid grid = {ceil_div(arguments.slab_runs, kPackThreads)};
   grid.rows = static_cast<int>(smaller<int64_t>(ceil_div<int64_t>(arguments.slabs, kPackSlabs), kMaxGridRows));
   if (run == 1) {
-    launcher.launch<pack<Bits, 1>>(grid, arguments);
+    launcher.launch(grid, Pack<Bits, 1>{arguments});
   } else {
-    launcher.launch<pack<Bits, kLongRun>>(grid, arguments);
+    launcher.launch(grid, Pack<Bits, kLongRun>{arguments});
   }
 }
 
-inline void launch_claims(const Launcher& launcher, const ConvProblem& problem, int* last_writers) {
+template <typename Launcher>
+void launch_claims(const Launcher& launcher, const ConvProblem& problem, int* last_writers) {
   const auto& strides = problem.out.strides;
   const ClaimArguments arguments = {problem.scatter,
                                     Odometer(problem.positions, problem.positions),
                                     {strides[0], strides[1], strides[2], strides[3]},
                                     last_writers};
-  const Grid grid = {ceil_div(static_cast<int>(count_of(problem.positions)), kPackThreads), kPackThreads};
-  launcher.launch<claim_rows<true>>(grid, arguments);
-  launcher.launch<claim_rows<false>>(grid, arguments);
+  const Grid grid = {ceil_div(static_cast<int>(count_of(problem.positions)), kPackThreads)};
+  launcher.launch(grid, ClaimRows<true>{arguments});
+  launcher.launch(grid, ClaimRows<false>{arguments});
 }
 
-template <typename Epilogue>
+template <typename Epilogue, typename Launcher>
 void launch_direct(const Launcher& launcher, const PatchMatrix<typename Epilogue::Product>& a, const Matrix& b,
                    const GemmTask<Epilogue>& task) {
   using Product = typename Epilogue::Product;
@@ -56,10 +55,8 @@ void launch_direct(const Launcher& launcher, const PatchMatrix<typename Epilogue
   const int chunks = ceil_div(shape.batches() * shape.n, direct::kColumns);
   const int64_t items = int64_t{chunks} * ceil_div(shape.m, direct::kRows);
   if (items > INT32_MAX - direct::kThreads) fail({"a convolution of tiny groups may have at most 2**34 results"});
-  Grid grid = {ceil_div(static_cast<int>(items), direct::kBlockItems<Product>), direct::kThreads};
-  grid.rows = task.schedule.splits();
-  launcher.launch<direct::convolve<Epilogue>>(
-      grid, direct::Arguments<Epilogue>{a, b, task, Divisor(chunks), Divisor(shape.n)});
+  const Grid grid = {ceil_div(static_cast<int>(items), direct::kBlockItems<Product>), task.schedule.splits()};
+  launcher.launch(grid, direct::Convolve<Epilogue>{a, b, task, Divisor(chunks), Divisor(shape.n)});
 }
 
 template <typename T, int kLength>
@@ -84,35 +81,33 @@ bool can_finish_by_vector(const ConvProblem& problem) {
   return can_finish_by_vector<typename Epilogue::Result, kLength>(Inputs{}, typename Inputs::Positions{}, problem);
 }
 
-template <typename Epilogue, typename Product>
+template <typename Epilogue, typename Product, typename Launcher>
 void launch_window(const Launcher& launcher, const ConvPlan& plan, const PatchMatrix<Product>& a,
                    const GemmTask<Epilogue>& task) {
   if constexpr (Product::kOnTensorCores && !Product::kSumsPositions) {
-    Grid grid = {plan.gemm.blocks, window::kThreads, plan.window.shared_bytes(sizeof(typename Product::A))};
-    grid.rows = ceil_div(task.shape.n, plan.window.chunks * window::kChunkColumns);
+    Grid grid = {plan.gemm.blocks, ceil_div(task.shape.n, plan.window.chunks * window::kChunkColumns)};
+    grid.shared_bytes = plan.window.shared_bytes(sizeof(typename Product::A));
     const bool by_vector = can_finish_by_vector<Epilogue, window::kLaneColumns>(plan.writing);
-    launcher.launch<window::convolve<Epilogue>>(
-        grid, window::Arguments<Epilogue>{a, plan.writing.b, task.output, plan.window, task.shape.n, by_vector});
+    launcher.launch(grid,
+                    window::Convolve<Epilogue>{a, plan.writing.b, task.output, plan.window, task.shape.n, by_vector});
   }
 }
 
-template <typename Epilogue, typename Product>
+template <typename Epilogue, typename Product, typename Launcher>
 void launch_depthwise(const Launcher& launcher, const ConvPlan& plan, const PatchMatrix<Product>& a,
                       const GemmTask<Epilogue>& task) {
-  Grid grid = {plan.gemm.blocks, depthwise::kThreads};
-  grid.rows = task.schedule.splits();
+  const Grid grid = {plan.gemm.blocks, task.schedule.splits()};
   depthwise::Arguments<Epilogue> arguments = {a, plan.writing.b, task, plan.depthwise};
   if constexpr (Product::kSumsPositions) {
-    launcher.launch<depthwise::filter_gradient<Epilogue>>(grid, arguments);
+    launcher.launch(grid, depthwise::WeightGradient<Epilogue>{arguments});
   } else {
     arguments.by_vector = can_finish_by_vector<Epilogue, depthwise::kChannels>(plan.writing);
-    launcher.launch<depthwise::convolve<Epilogue>>(grid, arguments);
+    launcher.launch(grid, depthwise::Convolve<Epilogue>{arguments});
   }
 }
 
 // The im2col box holds the first pixel of each position; a tap is an offset from it.
-inline sm90::TensorMap encode_im2col_map(const ConvProblem& problem, int bytes, int box_pixels) {
-  static const auto encode = sm90::find_driver_function<decltype(&cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
+inline sm90::TensorMap encode_im2col_map(const Device& device, const ConvProblem& problem, int bytes, int box_pixels) {
   const int64_t channels = int64_t{problem.terms[3]} * problem.groups;
   cuuint64_t sizes[5] = {static_cast<cuuint64_t>(channels)};
   cuuint64_t strides[4];
@@ -130,10 +125,10 @@ inline sm90::TensorMap encode_im2col_map(const ConvProblem& problem, int bytes, 
     upper[axis] = static_cast<int>(upper_corner(slide, problem.positions[3 - axis]));
   }
   CUtensorMap map;
-  sm90::check_map(encode(&map, sm90::map_type(bytes, bytes == 4), 5, problem.image.data, sizes, strides, lower, upper,
-                         kLineBytes / bytes, box_pixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                         CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  sm90::check_map(device.encode_im2col(&map, sm90::map_type(bytes, bytes == 4), 5, problem.image.data, sizes, strides,
+                                       lower, upper, kLineBytes / bytes, box_pixels, steps,
+                                       CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return bit_cast<sm90::TensorMap>(map);
 }
 
@@ -144,9 +139,9 @@ struct PatchSource {
   PatchMatrix<Product> matrix;
   const void* fill;
 
-  sm90::PatchOperand for_sm90(int tile_rows) const {
+  sm90::PatchOperand for_sm90(const Device& device, int tile_rows) const {
     const int box_pixels = Product::kSumsPositions ? kPanelLines : tile_rows;
-    return {encode_im2col_map(plan.reading, sizeof(typename Product::A), box_pixels),
+    return {encode_im2col_map(device, plan.reading, sizeof(typename Product::A), box_pixels),
             box_pixels * kLineBytes,
             Product::kSumsPositions,
             matrix.patches,
@@ -163,14 +158,13 @@ struct PatchSource {
 
 }  // namespace detail
 
-template <typename Epilogue>
-void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext& context) {
+template <typename Launcher, typename Epilogue>
+void launch(const Launcher& launcher, const Epilogue& epilogue, const ConvProblem& problem) {
   using Product = typename Epilogue::Product;
   using A = typename Product::A;
   constexpr ProductKind kKind = ProductKind::of<Product>();
-  const Launcher launcher(context);
-  ConvPlan plan = plan_conv(problem, kKind, detail::gpu_for(kKind, launcher, context));
-  char* workspace = detail::take_workspace(plan.gemm, context);
+  ConvPlan plan = plan_conv(problem, kKind, detail::gpu_for(kKind, launcher.device(), launcher.context()));
+  char* workspace = detail::take_workspace(plan.gemm, launcher.context());
 
   if (plan.image.needed) {
     plan.reading.image.data = workspace + plan.image.workspace_offset;
@@ -181,10 +175,9 @@ void run_on_gpu(const Epilogue& epilogue, const ConvProblem& problem, GpuContext
     detail::launch_pack<A>(launcher, plan.b, plan.gemm.b.matrix.data);
   }
   const A fill = round_to<A>(problem.fill);
-  auto* fill_chunk = reinterpret_cast<A*>(workspace + plan.fill_offset);
-  if (plan.copies_fill()) {
-    launcher.launch<write_fill<A>>({1, 16 / sizeof(A)}, FillArguments<A>{fill_chunk, fill});
-  }
+  using Bits = Unsigned<sizeof(A)>;
+  auto* fill_chunk = reinterpret_cast<Bits*>(workspace + plan.fill_offset);
+  if (plan.copies_fill()) launcher.launch({1}, WriteFill<Bits>{fill_chunk, bit_cast<Bits>(fill)});
   auto* last_writers = reinterpret_cast<int*>(workspace + plan.last_writers_offset);
   if (problem.scatter.data != nullptr) detail::launch_claims(launcher, problem, last_writers);
 

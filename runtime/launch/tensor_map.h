@@ -1,27 +1,11 @@
 // Builds the descriptors through which Hopper's copy engine sees a matrix.
 #pragma once
 
-#include "device.cuh"
-#include "sm90_gemm.cuh"
-
-#include <cuda.h>
+#include "../kernels/families.h"
+#include "device.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
-
-// Found through the runtime, so that a library loads on a machine with no driver.
-template <typename Function>
-Function find_driver_function(const char* name) {
-  void* function = nullptr;
-  cudaDriverEntryPointQueryResult found;
-#if CUDART_VERSION >= 12050
-  check_cuda(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, &found), "reach the driver");
-#else
-  check_cuda(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, &found), "reach the driver");
-#endif
-  if (function == nullptr) fail({"the CUDA driver has no ", name, "; it must support CUDA 12.0"});
-  return reinterpret_cast<Function>(function);
-}
 
 inline void check_map(CUresult status) {
   if (status == CUDA_SUCCESS) return;
@@ -52,8 +36,7 @@ struct MapRequest {
   int line_bytes = kLineBytes;
 };
 
-inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
-  static const auto encode = find_driver_function<decltype(&cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+inline TensorMap encode_map(const Device& device, const MapRequest& request, const GemmShape& shape) {
   const Matrix& matrix = request.matrix;
   const int bytes = request.element_bytes;
 
@@ -72,23 +55,23 @@ inline TensorMap encode_map(const MapRequest& request, const GemmShape& shape) {
   const cuuint32_t every_element[] = {1, 1, 1, 1};
 
   CUtensorMap map;
-  check_map(encode(&map, map_type(bytes, request.rounds_to_tf32), 4, matrix.data, sizes, strides, box, every_element,
-                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(request.line_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  check_map(device.encode_tiled(&map, map_type(bytes, request.rounds_to_tf32), 4, matrix.data, sizes, strides, box,
+                                every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(request.line_bytes),
+                                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return bit_cast<TensorMap>(map);
 }
 
 // `box_rows` is how many of the operand's rows one block loads at a step.
-inline Operand describe_operand(const OperandPlan& plan, int rows, int box_rows, const GemmShape& shape,
-                                int element_bytes) {
+inline Operand describe_operand(const Device& device, const OperandPlan& plan, int rows, int box_rows,
+                                const GemmShape& shape, int element_bytes) {
   const MapRequest request = {plan.transposed ? transpose(plan.matrix) : plan.matrix,
                               plan.transposed ? shape.k : rows,
                               plan.transposed ? rows : shape.k,
                               element_bytes,
                               plan.transposed ? kPanelLines : box_rows,
                               element_bytes == 4};
-  return {encode_map(request, shape), request.box_lines * kLineBytes, plan.transposed, plan.matrix.outer_stride != 0,
-          plan.matrix.inner_stride != 0};
+  return {encode_map(device, request, shape), request.box_lines * kLineBytes, plan.transposed,
+          plan.matrix.outer_stride != 0, plan.matrix.inner_stride != 0};
 }
 
 }  // namespace sm90

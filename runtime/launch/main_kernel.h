@@ -2,20 +2,20 @@
 // the source of their first operand, which gives each family's form of it.
 #pragma once
 
-#include "device.cuh"
-#include "simt_gemm.cuh"
-#include "sm80_gemm.cuh"
-#include "sm90_gemm.cuh"
-#include "tensor_map.cuh"
+#include "../core/context.h"
+#include "tensor_map.h"
+
+#include <atomic>
+#include <cstdlib>
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
 
-inline Gpu gpu_for(const ProductKind& kind, const Launcher& launcher, GpuContext& context) {
+inline Gpu gpu_for(const ProductKind& kind, const Device& device, GpuContext& context) {
   static std::atomic<bool> warned;
-  Gpu gpu = launcher.device().gpu;
+  Gpu gpu = device.gpu;
   gpu.forced_family = parse_family(std::getenv("OPFORGE_KERNELS"));
-  if (kind.on_tensor_cores && launcher.device().lacks_sm90a_build && !gpu.forced_family && !warned.exchange(true)) {
+  if (kind.on_tensor_cores && device.lacks_sm90a_build && !gpu.forced_family && !warned.exchange(true)) {
     context.warn(
         "this build has no sm_90a code, so a Hopper GPU runs the slower sm80 kernels; "
         "build with TORCH_CUDA_ARCH_LIST=9.0a");
@@ -52,7 +52,7 @@ bool can_store_through_tma(InputList<In...>, Indices<kPosition...>, const GemmTa
          (reads_in_pairs<In>(task.output.inputs[kPosition]) && ...);
 }
 
-template <typename Tile, typename Source, typename Epilogue>
+template <typename Tile, typename Source, typename Epilogue, typename Launcher>
 void launch_sm90(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   using Inputs = typename Epilogue::Inputs;
   constexpr int kOperandBytes = sizeof(typename Epilogue::Product::A);
@@ -61,14 +61,15 @@ void launch_sm90(const Launcher& launcher, const GemmPlan& plan, const Source& a
   const int b_rows = Tile::kColumns / plan.kernel.cluster;
   const int steps = plan.schedule[0].steps;
   const bool keeps_b = plan.kernel.cluster == 1 && can_keep_b(shape, plan.kernel, steps);
-  sm90::Arguments<Epilogue> arguments = {a.for_sm90(Tile::kRows),
-                                         sm90::describe_operand(plan.b, shape.n, b_rows, a.shape_of_b(), kOperandBytes),
-                                         {},
-                                         task,
-                                         plan.kernel.cluster,
-                                         keeps_b ? Tile::kStages / steps * steps : Tile::kStages,
-                                         keeps_b,
-                                         can_store_through_tma(Inputs{}, typename Inputs::Positions{}, task)};
+  sm90::Arguments<Epilogue> arguments = {
+      a.for_sm90(launcher.device(), Tile::kRows),
+      sm90::describe_operand(launcher.device(), plan.b, shape.n, b_rows, a.shape_of_b(), kOperandBytes),
+      {},
+      task,
+      plan.kernel.cluster,
+      keeps_b ? Tile::kStages / steps * steps : Tile::kStages,
+      keeps_b,
+      can_store_through_tma(Inputs{}, typename Inputs::Positions{}, task)};
   if (arguments.stores_through_tma) {
     constexpr int kBytes = sizeof(typename Epilogue::Result);
     const sm90::MapRequest request = {task.output.out,
@@ -78,13 +79,12 @@ void launch_sm90(const Launcher& launcher, const GemmPlan& plan, const Source& a
                                       kPatchRows,
                                       false,
                                       store_box_columns(Tile::kColumns, kBytes) * kBytes};
-    arguments.out = sm90::encode_map(request, shape);
+    arguments.out = sm90::encode_map(launcher.device(), request, shape);
   }
-  launcher.launch<sm90::gemm<Epilogue, Tile>>({plan.blocks, Tile::kThreads, Tile::kSharedBytes, plan.kernel.cluster},
-                                              arguments);
+  launcher.launch({plan.blocks, 1, plan.kernel.cluster}, sm90::Gemm<Epilogue, Tile>{arguments});
 }
 
-template <Family kFamily, int kTile, typename Source, typename Epilogue>
+template <Family kFamily, int kTile, typename Source, typename Epilogue, typename Launcher>
 void launch_if_chosen(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   constexpr TileShape kShape = tile_of({kFamily, kTile});
   if constexpr (ProductKind::of<typename Epilogue::Product>().is_built_with(kFamily, kTile)) {
@@ -94,34 +94,33 @@ void launch_if_chosen(const Launcher& launcher, const GemmPlan& plan, const Sour
     } else if constexpr (kFamily == Family::kSm80) {
       using Tile = sm80::Layout<kShape.rows, kShape.columns>;
       const sm80::Arguments<Epilogue> arguments = {a.for_sm80(), {plan.b.matrix, plan.b.transposed}, task};
-      launcher.launch<sm80::gemm<Epilogue, Tile>>({plan.blocks, Tile::kThreads, Tile::kSharedBytes}, arguments);
+      launcher.launch({plan.blocks}, sm80::Gemm<Epilogue, Tile>{arguments});
     } else {
       using Tile = simt::Layout<kShape.rows, kShape.columns>;
       const simt::Arguments<Epilogue> arguments = {a.for_simt(), plan.b.matrix, task};
-      launcher.launch<simt::gemm<Epilogue, Tile>>({plan.blocks, Tile::kThreads}, arguments);
+      launcher.launch({plan.blocks}, simt::Gemm<Epilogue, Tile>{arguments});
     }
   }
 }
 
-template <Family kFamily, int kTile = 0, typename Source, typename Epilogue>
+template <Family kFamily, int kTile = 0, typename Source, typename Epilogue, typename Launcher>
 void launch_family(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   launch_if_chosen<kFamily, kTile>(launcher, plan, a, task);
   if constexpr (kTile + 1 < count_tile_shapes(kFamily)) launch_family<kFamily, kTile + 1>(launcher, plan, a, task);
 }
 
-template <typename Source, typename Epilogue>
+template <typename Source, typename Epilogue, typename Launcher>
 void launch_main(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   launch_family<Family::kSm90>(launcher, plan, a, task);
   launch_family<Family::kSm80>(launcher, plan, a, task);
   launch_family<Family::kSimt>(launcher, plan, a, task);
 }
 
-template <typename Epilogue>
+template <typename Epilogue, typename Launcher>
 void launch_reduction(const Launcher& launcher, const GemmTask<Epilogue>& task) {
   if (task.partials == nullptr) return;
   const int blocks = ceil_div(static_cast<int>(task.shape.elements()), kReduceThreads);
-  const ReduceArguments<Epilogue> arguments = {task, Divisor(task.shape.n), Divisor(task.shape.m)};
-  launcher.launch<reduce_splits<Epilogue>>({blocks, kReduceThreads}, arguments);
+  launcher.launch({blocks}, ReduceSplits<Epilogue>{task, Divisor(task.shape.n), Divisor(task.shape.m)});
 }
 
 }  // namespace detail

@@ -1,0 +1,38 @@
+#include "emit/planned_op.h"
+
+#include <algorithm>
+
+namespace opforge::gen {
+namespace {
+
+KernelInstance instance_of(const Body& body, size_t variant, const std::string& epilogue) {
+  if (body.convolution) return {variant, epilogue, "ConvProblem", "convolution.h"};
+  if (body.product) return {variant, epilogue, "GemmProblem", "product.h"};
+  return {variant, epilogue, "ElementwiseProblem", "elementwise.h"};
+}
+
+PlannedOp plan_op(const Op& op) {
+  PlannedOp planned = {.op = &op};
+  for (const Definition& definition : op.definitions) planned.fusions.push_back(fuse(definition));
+  planned.epilogues = emit_epilogues(op, planned.fusions);
+  size_t variant = 0;
+  for (const Definition& definition : op.definitions) {
+    for (size_t i = 0; i < definition.variants.size(); ++i, ++variant) {
+      const std::string& type = planned.epilogues.uses[variant].type;
+      if (std::ranges::count(planned.instances, type, &KernelInstance::epilogue) > 0) continue;
+      planned.instances.push_back(instance_of(definition.body, variant, type));
+    }
+  }
+  return planned;
+}
+
+}  // namespace
+
+std::vector<PlannedOp> plan_ops(const Library& library) {
+  std::vector<PlannedOp> ops;
+  ops.reserve(library.ops.size());
+  for (const Op& op : library.ops) ops.push_back(plan_op(op));
+  return ops;
+}
+
+}  // namespace opforge::gen

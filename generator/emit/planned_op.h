@@ -1,0 +1,28 @@
+// An op with its kernels decided, from which every emitted file is written.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "emit/epilogue.h"
+
+namespace opforge::gen {
+
+// One epilogue's kernels. Variants with the same epilogue share the first one's.
+struct KernelInstance {
+  size_t variant;
+  std::string epilogue;
+  std::string_view problem;        // the runtime's type
+  std::string_view launch_header;  // in runtime/launch
+};
+
+struct PlannedOp {
+  const Op* op;
+  std::vector<Fusion> fusions;  // one for each definition
+  Epilogues epilogues;
+  std::vector<KernelInstance> instances;
+};
+
+std::vector<PlannedOp> plan_ops(const Library& library);
+
+}  // namespace opforge::gen

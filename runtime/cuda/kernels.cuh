@@ -1,0 +1,20 @@
+// All the device code. It includes no host header, so NVRTC can compile it.
+#pragma once
+
+#include "conv_support.cuh"
+#include "depthwise_conv.cuh"
+#include "direct_conv.cuh"
+#include "elementwise.cuh"
+#include "repack.cuh"
+#include "simt_gemm.cuh"
+#include "sm80_gemm.cuh"
+#include "sm90_gemm.cuh"
+#include "window_conv.cuh"
+
+#define OPFORGE_BOUNDS_OF(Kernel) __launch_bounds__(Kernel::Bounds::kThreads, Kernel::Bounds::kBlocks)
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define OPFORGE_PROBE_BOUNDS __launch_bounds__(opforge::kThreadsOfSm90aProbe)
+#else
+#define OPFORGE_PROBE_BOUNDS
+#endif

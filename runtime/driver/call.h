@@ -1,0 +1,139 @@
+// One call of an exported op: the same checks and the same plan as under PyTorch, launched through the driver API.
+#pragma once
+
+#include "../launch/convolution.h"
+#include "../launch/elementwise.h"
+#include "../launch/product.h"
+#include "module.h"
+#include "tensor.h"
+
+#include <cstdio>
+#include <functional>
+
+namespace opforge OPFORGE_HIDDEN {
+namespace driver {
+
+// Gives 256-byte aligned GPU memory. It is let go while work that uses it is still on the stream.
+using Allocator = std::function<std::shared_ptr<void>(size_t bytes, CUstream stream)>;
+
+inline std::shared_ptr<void> allocate_on_stream(size_t bytes, CUstream stream) {
+  CUdeviceptr address = 0;
+  check(cuMemAllocAsync(&address, bytes, stream), "allocate memory");
+  return {bit_cast<void*>(address), [stream](void* memory) { cuMemFreeAsync(bit_cast<CUdeviceptr>(memory), stream); }};
+}
+
+// The allocator supplies results and workspace.
+struct Stream {
+  CUstream handle = nullptr;
+  Allocator allocate = allocate_on_stream;
+};
+
+// An exported header gives each of its kernels a name.
+template <typename Kernel>
+inline constexpr const char* kEntry = nullptr;
+
+class DriverContext final : public GpuContext {
+ public:
+  explicit DriverContext(const Stream& stream) : GpuContext(0, stream.handle), stream_(stream) {}
+
+  std::shared_ptr<void> allocate(size_t bytes) const {
+    std::shared_ptr<void> memory = stream_.allocate(bytes, stream_.handle);
+    if (memory == nullptr || bit_cast<uintptr_t>(memory.get()) % 256 != 0) {
+      fail({"the allocator must give ", std::to_string(bytes), " bytes, at a multiple of 256"});
+    }
+    return memory;
+  }
+
+  void* workspace(size_t bytes) override { return (workspace_ = allocate(bytes)).get(); }
+  void warn(const char* message) override { std::fprintf(stderr, "opforge: %s\n", message); }
+
+ private:
+  const Stream& stream_;
+  std::shared_ptr<void> workspace_;
+};
+
+class DriverLauncher {
+ public:
+  DriverLauncher(const LoadedModule& module, GpuContext& context) : module_(module), context_(context) {}
+
+  const Device& device() const { return module_.device(); }
+  GpuContext& context() const { return context_; }
+
+  template <typename Kernel>
+  void launch(const Grid& grid, const Kernel& arguments) const {
+    using Bounds = typename Kernel::Bounds;
+    static_assert(kEntry<Kernel> != nullptr, "the export's list of entries is out of date; export again");
+    start(module_.function(kEntry<Kernel>, Bounds::kSharedBytes), grid, Bounds::kThreads,
+          grid.shared_bytes.value_or(Bounds::kSharedBytes), &arguments);
+  }
+
+ private:
+  void start(CUfunction function, const Grid& grid, unsigned threads, unsigned shared_bytes,
+             const void* arguments) const {
+    CUlaunchAttribute attributes[2] = {};
+    CUlaunchConfig config = {static_cast<unsigned>(grid.blocks),
+                             static_cast<unsigned>(grid.rows),
+                             1,
+                             threads,
+                             1,
+                             1,
+                             shared_bytes,
+                             static_cast<CUstream>(context_.stream()),
+                             attributes,
+                             0};
+    if (device().overlaps_launches) {
+      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
+    }
+    if (grid.cluster > 1) {
+      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      attributes[config.numAttrs++].value.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+    }
+    void* parameters[] = {const_cast<void*>(arguments)};
+    check(cuLaunchKernelEx(&config, function, parameters, nullptr), "launch a kernel");
+  }
+
+  const LoadedModule& module_;
+  GpuContext& context_;
+};
+
+class Call : public MatchedCall {
+ public:
+  Call(const LoadedModule& module, const Stream& stream, const Operator& op, const Argument* arguments)
+      : MatchedCall(op, arguments), module_(module), stream_(stream) {
+    if (current_context() != module.context()) fail({"the context in which the kernels were loaded must be current"});
+  }
+
+  template <typename Epilogue>
+  Tensor compute(const Epilogue& epilogue, double pad_value = 0) const {
+    const auto dtype = static_cast<ScalarType>(result_dtype().code);
+    const std::vector<int64_t> sizes = result_sizes();
+    const std::vector<int64_t> strides = result_strides(sizes);
+    size_t bytes = bytes_of(dtype);
+    for (const int64_t size : sizes) {
+      if (__builtin_mul_overflow(bytes, size, &bytes)) bytes = SIZE_MAX;  // which no allocator gives
+    }
+    const std::shared_ptr<void> memory = bytes == 0 ? nullptr : DriverContext(stream_).allocate(bytes);
+    Tensor result(bit_cast<CUdeviceptr>(memory.get()), dtype, sizes, strides, memory);
+    write(result, epilogue, pad_value);
+    return result;
+  }
+
+  template <typename Epilogue>
+  void write(const Tensor& out, const Epilogue& epilogue, double pad_value = 0) const {
+    const TensorView view = to_argument(out).tensor;
+    for_each_problem<Epilogue>(
+        view, pad_value, [&] { return view.data; },
+        [&](const auto& problem) {
+          DriverContext context(stream_);
+          launch(DriverLauncher(module_, context), epilogue, problem);
+        });
+  }
+
+ private:
+  const LoadedModule& module_;
+  const Stream& stream_;
+};
+
+}  // namespace driver
+}  // namespace opforge

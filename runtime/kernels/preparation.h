@@ -1,0 +1,70 @@
+// What the kernels take that copy an operand, or otherwise prepare for a main kernel.
+#pragma once
+
+#include "../core/tiling.h"
+#include "bounds.h"
+
+namespace opforge OPFORGE_HIDDEN {
+
+// A block copies a panel's worth, and each thread 16 bytes of it.
+constexpr int kLineChunks = kLineBytes / 16;
+
+struct RepackJob {
+  Matrix source;
+  Matrix destination;  // its rows are padded to 16 bytes, and nothing reads the padding
+  int rows;
+  bool along_k;        // threads and blocks follow the source's denser axis
+  Divisor fast_tiles;  // along that axis
+  Divisor slow_tiles;
+  Divisor inner_batches;
+  int blocks;
+};
+
+template <typename Bits>
+struct Repack {
+  using Bounds = BlockBounds<kPanelLines * kLineChunks, 2>;
+  RepackJob jobs[2];
+  int k;
+};
+
+constexpr int kPackThreads = 256;
+constexpr int kPackSlabs = 4;  // a thread works out its place once for this many
+
+struct PackArguments {
+  const void* source;
+  void* destination;
+  int64_t slabs;       // along axis 0
+  int slab_runs;       // a thread writes one run of neighbouring elements
+  Divisor extents[4];  // of axes 2 to 5, the last in runs
+  int sizes[5];        // of axes 1 to 5
+  int leads[5];
+  int steps[5];
+  bool pairs_rows;
+  int64_t strides[6];
+};
+
+template <typename Bits, int kRun>
+struct Pack : PackArguments {
+  using Bounds = BlockBounds<kPackThreads>;
+};
+
+template <typename Bits>
+struct WriteFill {
+  using Bounds = BlockBounds<16 / sizeof(Bits)>;
+  Bits* destination;
+  Bits value;
+};
+
+struct ClaimArguments {
+  RowIndex scatter;
+  Odometer positions;
+  int64_t strides[4];
+  int* last_writers;
+};
+
+template <bool kClears>
+struct ClaimRows : ClaimArguments {
+  using Bounds = BlockBounds<kPackThreads>;
+};
+
+}  // namespace opforge
