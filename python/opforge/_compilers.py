@@ -1,5 +1,6 @@
 """Finds the C++ compiler and the CUDA toolkit. Needs no PyTorch."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -27,10 +28,16 @@ class CudaToolkit:
     release: tuple[int, int]
     capabilities: tuple[int, ...]  # that it builds for: 90 for 9.0
 
+    @functools.cached_property
+    def home(self) -> Path:
+        """Asked of nvcc, which may be a script that runs the real one."""
+        plan = _run([str(self.nvcc), "--dryrun", "-E", "-x", "cu", os.devnull]).stderr
+        here = re.search(r"^#\$ _HERE_=(.+)$", plan, re.MULTILINE)
+        return (Path(here[1]) if here else self.nvcc.parent).parent
+
     def directories(self, *names: str) -> list[Path]:
         """Those that exist, in NVIDIA's, conda's or PyPI's layout. Debian's are the compiler's own."""
-        home = self.nvcc.parent.parent
-        roots = [] if home == Path("/usr") else [*sorted(home.glob("targets/*")), home]
+        roots = [] if self.home == Path("/usr") else [*sorted(self.home.glob("targets/*")), self.home]
         return [root / name for root in roots for name in names if (root / name).is_dir()]
 
     def command(self, compiler: HostCompiler) -> list[str]:
@@ -43,10 +50,12 @@ def find_host_compiler() -> HostCompiler:
     remedy = "install g++, or name a C++ compiler in CXX"
     try:
         program, *arguments = shlex.split(os.environ.get("CXX", "").strip() or "c++")
+        command = (os.path.abspath(program) if os.sep in program else program, *arguments)
+        return HostCompiler(command, _run([*command, "--version"]).stdout)
     except ValueError as error:
         raise BuildError(f"cannot read CXX ({error}); {remedy}") from None
-    command = (os.path.abspath(program) if os.sep in program else program, *arguments)
-    return HostCompiler(command, _output_of([*command, "--version"], remedy))
+    except BuildError as error:
+        raise BuildError(f"{error}; {remedy}") from None
 
 
 def find_toolkit(torch_cuda: str | None = None) -> CudaToolkit:
@@ -55,20 +64,25 @@ def find_toolkit(torch_cuda: str | None = None) -> CudaToolkit:
     remedy = f"point CUDA_HOME at a CUDA {major or '12 or 13'} toolkit"
     if major != 12:  # PyPI has no nvcc for it
         remedy += ", or unset it and run pip install 'opforge[cuda]'"
-    unfit = []
+    faults = []
     for nvcc in _nvcc_candidates():
-        banner = _output_of([str(nvcc), "--version"], remedy)
-        release = re.search(r"release (\d+)\.(\d+)", banner)
-        if release is None:
-            raise BuildError(f"{nvcc} does not say which CUDA release it is; {remedy}")
-        if int(release[1]) >= 12 and major in (None, int(release[1])):
-            codes = re.findall(r"sm_(\d+)\b", _output_of([str(nvcc), "--list-gpu-code"], remedy))
-            return CudaToolkit(nvcc, banner, (int(release[1]), int(release[2])), tuple(map(int, codes)))
-        unfit.append(f"{nvcc} is from CUDA {release[1]}.{release[2]}")
-    if not unfit:
-        raise BuildError(f"GPU kernels need nvcc, and none was found; {remedy}")
-    need = f"this PyTorch has CUDA {torch_cuda}" if torch_cuda else "opforge needs CUDA 12 or later"
-    raise BuildError(f"{unfit[0]}, but {need}; {remedy}")
+        try:
+            return _examine_toolkit(nvcc, major, torch_cuda)
+        except BuildError as error:
+            faults.append(str(error))
+    raise BuildError(f"{faults[0] if faults else 'GPU kernels need nvcc, and none was found'}; {remedy}")
+
+
+def _examine_toolkit(nvcc: Path, major: int | None, torch_cuda: str | None) -> CudaToolkit:
+    banner = _run([str(nvcc), "--version"]).stdout
+    release = re.search(r"release (\d+)\.(\d+)", banner)
+    if release is None:
+        raise BuildError(f"{nvcc} does not say which CUDA release it is")
+    if int(release[1]) < 12 or major not in (None, int(release[1])):
+        need = f"this PyTorch has CUDA {torch_cuda}" if torch_cuda else "opforge needs CUDA 12 or later"
+        raise BuildError(f"{nvcc} is from CUDA {release[1]}.{release[2]}, but {need}")
+    codes = re.findall(r"sm_(\d+)\b", _run([str(nvcc), "--list-gpu-code"]).stdout)
+    return CudaToolkit(nvcc, banner, (int(release[1]), int(release[2])), tuple(map(int, codes)))
 
 
 def _nvcc_candidates() -> list[Path]:
@@ -84,9 +98,9 @@ def _nvcc_candidates() -> list[Path]:
     return list(dict.fromkeys(path.resolve() for path in paths if path.exists()))
 
 
-def _output_of(command: list[str], remedy: str) -> str:
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         reason = error.strerror if isinstance(error, OSError) else error.stderr.strip()
-        raise BuildError(f"cannot run {command[0]} ({reason}); {remedy}") from None
+        raise BuildError(f"cannot run {command[0]} ({reason})") from None

@@ -124,8 +124,6 @@ def test_a_full_or_read_only_disk_is_named(compilers, tmp_path, variable, option
 def test_what_shapes_the_build_builds_it_again(compilers, tmp_path, monkeypatch, nvcc):
     home = tmp_path / "cuda"
     (home / "bin").mkdir(parents=True)
-    for name in ("include", "lib64", "lib"):
-        (home / name).symlink_to(nvcc.parent.parent / name)
     compilers.wrap(home / "bin" / "nvcc", nvcc)
     monkeypatch.setenv("CUDA_HOME", str(home))
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
