@@ -28,6 +28,14 @@ inline void plan_window(ConvPlan& plan, const window::Layout& layout, const Gpu&
   plan.gemm.blocks = smaller(layout.tile_count, gpu.multiprocessors * window::kBlocksPerMultiprocessor);
 }
 
+// The depthwise kernels may have to pack an image, or its gradient, which takes 32-bit indices.
+inline bool can_pack_groups(const ConvProblem& problem) {
+  double pixels = 1;
+  for (const Slide& slide : problem.slides) pixels *= slide.size;
+  const double positions = 1.0 * problem.positions[1] * problem.positions[2] * problem.positions[3];
+  return larger(pixels, positions) * round_up(problem.groups, depthwise::kChannels) <= INT32_MAX;
+}
+
 // The groups become the columns of a single product.
 inline void plan_depthwise(ConvPlan& plan, const ConvProblem& problem, const ProductKind& kind, const Gpu& gpu) {
   plan.method = ConvMethod::kDepthwise;
@@ -111,7 +119,7 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const ProductKind& kind, c
 
   if (const auto layout = may_use_window ? window::choose_layout(problem, kind.operand_bytes) : std::nullopt) {
     detail::plan_window(plan, *layout, gpu);
-  } else if (problem.groups > 1 && group_size == 1 && !is_indexed && !is_empty) {
+  } else if (problem.groups > 1 && group_size == 1 && !is_indexed && !is_empty && detail::can_pack_groups(problem)) {
     detail::plan_depthwise(plan, problem, kind, gpu);
   } else if (problem.groups > 1 && group_size <= kLargestDirectGroup) {
     detail::plan_direct(plan, kind, gpu);

@@ -85,6 +85,14 @@ TEST_CASE("what TMA cannot address goes to the sm80 kernel, and tiny groups to t
   CHECK(plan(layer(64, 128, 3, 1, 64)).method == ConvMethod::kDirect);
 }
 
+TEST_CASE("a depthwise image too large to pack is read where it lies", "[runtime]") {
+  constexpr int kHuge = 8192;
+  ConvProblem problem = layer(32, 32, 3, 1, 32);
+  problem.slides[1].size = problem.slides[2].size = problem.positions[2] = problem.positions[3] = kHuge;
+  problem.image = {nullptr, {0, 0, kHuge, 1}, 0, int64_t{kHuge} * kHuge};
+  CHECK_FALSE(plan(problem).image.needed);
+}
+
 TEST_CASE("advancing an odometer agrees with dividing", "[runtime]") {
   const int extents[4] = {2, 3, 5, 128};
   const Odometer odometer(extents, extents);
