@@ -12,11 +12,11 @@ std::string emit_dtypes() {
   Strings names;
   for (const DType& dtype : all_dtypes()) {
     constants.push_back(driver_constant(dtype) + ",");
-    sizes.push_back(cat("case ScalarType::", driver_constant(dtype), ": return ", dtype.bytes, ';'));
+    sizes.push_back(cat(dtype.bytes));
     names.push_back(cat("case ScalarType::", driver_constant(dtype), ": return ", quote(dtype.name), ';'));
   }
   return fill("export_dtypes.h",
-              {{"constants", join(constants, "\n")}, {"sizes", join(sizes, "\n")}, {"names", join(names, "\n")}});
+              {{"constants", join(constants, "\n")}, {"sizes", join(sizes, ", ")}, {"names", join(names, "\n")}});
 }
 
 std::string emit_mentions(const Library& library, const PlannedOp& planned) {
