@@ -77,11 +77,12 @@ PRODUCTS = (
 
 @dataclass(frozen=True)
 class Map:
-    """An elementwise op of ops/pointwise.op. Its peer is a copy that moves as many bytes."""
+    """An op without a product. Its peer is a copy that moves as many bytes."""
 
     name: str
     op: str
     make: Callable[[int, int], dict[str, Tensor]]
+    library: str = "pointwise"
 
 
 MAPS = (
@@ -90,4 +91,18 @@ MAPS = (
     Map("bias-gelu-bf16", "bias_gelu", lambda m, n: {"x": _random(bfloat16, m, n), "bias": _random(bfloat16, n)}),
     Map("silu-mul-bf16", "silu_mul", lambda m, n: {"gate": _random(bfloat16, m, n), "up": _random(bfloat16, m, n)}),
     Map("quantise-bf16", "quantise", lambda m, n: {"x": _random(bfloat16, m, n), "scale": _random(float32, m, 1)}),
+)
+
+
+def _rows(*names: str) -> Callable[[int, int], dict[str, Tensor]]:
+    return lambda m, n: {name: _random(bfloat16, *((m, n) if name in ("x", "residual") else (n,))) for name in names}
+
+
+ROW_OPS = (
+    Map("softmax-bf16", "softmax", _rows("x"), "rows"),
+    Map("rms-norm-bf16", "rms_norm", _rows("x", "weight"), "rows"),
+    Map("layer-norm-bf16", "layer_norm", _rows("x", "weight", "bias"), "rows"),
+    Map("quantise-tokens-bf16", "quantise", _rows("x"), "rows"),
+    Map("add-norm-int8", "add_norm_int8", _rows("x", "residual", "weight"), "rows"),
+    Map("add-norm-fp8", "add_norm_fp8", _rows("x", "residual", "weight"), "rows"),
 )

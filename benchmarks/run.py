@@ -11,10 +11,10 @@ from typing import Any
 import opforge
 import tomllib
 import torch
-from cases import MAPS, PRODUCTS, Case, Map
+from cases import MAPS, PRODUCTS, ROW_OPS, Case, Map
 from convolutions import CONVOLUTIONS, Layer, Pass
 from opforge._bench import accepts
-from opforge._reference.description import read_definitions
+from opforge._reference.description import as_list, read_definitions
 from opforge._timing import rotating_inputs, time_rivals
 from opforge._verify import check_call
 from overheads import measure_calls, measure_loading
@@ -55,8 +55,8 @@ def time_convolution(case: Pass, group: str, shape: list[int]) -> dict[str, floa
 
 def time_map(case: Map, shape: list[int]) -> dict[str, float]:
     sets = rotating_inputs(functools.partial(case.make, *shape))
-    op = checked_op("pointwise", case.op, sets[0])
-    moved = op(**sets[0]).nbytes + sum(tensor.nbytes for tensor in sets[0].values())
+    op = checked_op(case.library, case.op, sets[0])
+    moved = sum(tensor.nbytes for tensor in (*as_list(op(**sets[0])), *sets[0].values()))
     source, destination = (torch.randn(moved // 8, device="cuda") for _ in range(2))
     # copy_ becomes a memcpy node in a graph, and neg a kernel; the faster stands for the memory's speed.
     copies = {"copy": lambda **_: destination.copy_(source), "neg": lambda **_: torch.neg(source, out=destination)}
@@ -79,7 +79,9 @@ def report(title: str, shapes: list[list[int]], measure: Callable[[list[int]], d
 
 
 def main() -> None:
-    names = [case.name for case in PRODUCTS] + [case.name for case in CONVOLUTIONS] + ["elementwise", "overheads"]
+    names = (
+        [case.name for case in PRODUCTS] + [case.name for case in CONVOLUTIONS] + ["elementwise", "rows", "overheads"]
+    )
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     chosen = parser.parse_args().only
@@ -98,7 +100,7 @@ def main() -> None:
         for group in one.groups:
             title = f"{one.name}, {group}, beside cuDNN in float16"
             report(title, WORKLOADS["conv2d"][group], functools.partial(time_convolution, one, group))
-    for each in MAPS if "elementwise" in chosen else ():
+    for each in (*(MAPS if "elementwise" in chosen else ()), *(ROW_OPS if "rows" in chosen else ())):
         report(f"{each.name}, beside a copy", WORKLOADS["elementwise"]["large"], functools.partial(time_map, each))
 
 

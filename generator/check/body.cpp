@@ -31,11 +31,11 @@ class BodyChecker {
       if (!returned) {
         assign(statement);
       } else if (!returns_nothing) {
-        return_value(statement.value.value());
+        return_values(statement.value.value());
       }
     }
-    if (!has_result_) {
-      throw signature_.result_type
+    if (body_.results.empty()) {
+      throw !signature_.results.empty()
           ? DescriptionError(function.name.span, "this op never returns its result", "end it with a return")
           : DescriptionError(function.name.span, "this op has no effect", "write into an argument: out[...] = value");
     }
@@ -91,7 +91,7 @@ class BodyChecker {
       throw DescriptionError(item.span, "a write covers the whole argument",
                              "write out[...], and pass a view for a part");
     }
-    if (signature_.result_type) {
+    if (!signature_.results.empty()) {
       throw DescriptionError(signature_.result_span, "an op that writes into an argument returns nothing",
                              "write -> None");
     }
@@ -101,39 +101,48 @@ class BodyChecker {
     if (scatters) body_.scatter = place;
     body_.written = index;
     place_result(assigned_value(statement, target), out, statement.span);
-    if (!agree(body_.placement.result, out, body_.matched_sizes)) {
-      throw DescriptionError(statement.value->span, cat("this is ", body_.values[body_.result].shape().text(),
+    Result& result = body_.results.back();
+    if (!agree(result.shape(), out, body_.matched_sizes)) {
+      throw DescriptionError(statement.value->span, cat("this is ", body_.values[result.value].shape().text(),
                                                         ", which does not fit into ", name.text, out.text()));
     }
-    body_.placement.result = out;
+    result.placement.result = out;
   }
 
-  void return_value(const Expr& expr) {
-    if (!signature_.result_type) {
+  void return_values(const Expr& expr) {
+    if (signature_.results.empty()) {
       throw DescriptionError(expr.span, "this op is declared to return None", "give the result's dtype after ->");
     }
+    const bool is_tuple = expr.kind == Expr::Kind::kTuple && expr.children.size() > 1;
+    const std::span items = is_tuple ? std::span(expr.children) : std::span(&expr, 1);
+    if (items.size() != signature_.results.size()) {
+      throw DescriptionError(expr.span,
+                             cat("this returns ", items.size(), ", but the op declares ", signature_.results.size()),
+                             "give a dtype for each result, as in -> (int8, float32)");
+    }
+    for (size_t i = 0; i < items.size(); ++i) return_value(items[i], signature_.results[i].shape);
+  }
+
+  void return_value(const Expr& expr, const std::optional<Shape>& declared) {
     const ValueId id = expressions_.check(expr);
     const Value& value = body_.values[id];
     if (!value.is_tensor) throw DescriptionError(expr.span, "an op returns a tensor, but this is a number");
-    if (signature_.result_shape && !agree(value.shape(), *signature_.result_shape, body_.matched_sizes)) {
-      throw DescriptionError(expr.span, cat("this is ", value.shape().text(), ", but the op is declared to return ",
-                                            signature_.result_shape->text()));
+    if (declared && !agree(value.shape(), *declared, body_.matched_sizes)) {
+      throw DescriptionError(
+          expr.span, cat("this is ", value.shape().text(), ", but the op is declared to return ", declared->text()));
     }
     place_result(id, value.shape(), expr.span);
   }
 
   void place_result(ValueId id, const Shape& within, Span span) {
-    has_result_ = true;
-    body_.result = id;
-    body_.placement = broadcast(std::array{body_.values[id].shape(), within}, span);
-    std::ranges::copy(body_.placement.matched, std::back_inserter(body_.matched_sizes));
+    body_.results.push_back({id, broadcast(std::array{body_.values[id].shape(), within}, span), span});
+    std::ranges::copy(body_.results.back().placement.matched, std::back_inserter(body_.matched_sizes));
   }
 
   const Signature& signature_;
   const DTypeVariables& variables_;
   Body body_;
   ExpressionChecker expressions_;
-  bool has_result_ = false;
 };
 
 // Gathered and scattered rows use the convolution's loaders: the row axes are the batch and the pixels.
@@ -176,6 +185,19 @@ void restate_indexed_product(Body& body) {
   body.convolution = std::move(convolution);
 }
 
+void check_product_is_alone(const Body& body) {
+  if (!body.product) return;
+  if (const auto found = std::ranges::find(body.values, Value::Kind::kReduction, &Value::kind);
+      found != body.values.end()) {
+    throw DescriptionError(found->span, "a reduction cannot be fused with a matrix product or a convolution",
+                           "split it into two ops");
+  }
+  if (body.results.size() > 1) {
+    throw DescriptionError(body.results[1].span, "an op with a matrix product or a convolution has one result",
+                           "compute the others in a second op");
+  }
+}
+
 void settle_matched_sizes(const Signature& signature, Body& body) {
   std::vector<MatchedSize> distinct;
   for (const MatchedSize& matched : body.matched_sizes) {
@@ -210,13 +232,16 @@ void check_absent_tensors_are_terms(const Signature& signature, const Body& body
       pending[id] = argument;
     }
   }
-  if (const Value* argument = pending[body.result]) throw refuse(*argument, argument->span);
+  for (const Result& result : body.results) {
+    if (const Value* argument = pending[result.value]) throw refuse(*argument, argument->span);
+  }
 }
 
 }  // namespace
 
 Body check_body(const syntax::Function& function, const Signature& signature, const DTypeVariables& variables) {
   Body body = BodyChecker(signature, variables).run(function);
+  check_product_is_alone(body);
   restate_indexed_product(body);
   settle_matched_sizes(signature, body);
   check_absent_tensors_are_terms(signature, body);

@@ -61,14 +61,16 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
     throw DescriptionError(callee.focus, cat('\'', name, "' cannot be fused into an op"),
                            "apply it before or after the call");
   }
-  if (is_one_of(name, "sum mean amax amin max min softmax log_softmax rms_norm layer_norm norm var std cumsum")) {
+  if (is_one_of(name, "max min log_softmax logsumexp norm var std cumsum prod argmax argmin")) {
     throw DescriptionError(callee.focus, cat("the reduction '", name, "' cannot be fused into an op"),
-                           is_one_of(name, "max min") ? cat("the elementwise one is ", name, "imum")
-                                                      : "compute it before or after the call");
+                           is_one_of(name, "max min")
+                               ? cat("use a", name, ", or the elementwise ", name, "imum")
+                               : "the reductions are sum, mean, amax, amin, softmax, rms_norm and layer_norm");
   }
   Strings known =
       split(cat(kProductNames,
-                " transpose movedim permute to pad conv1d conv2d conv3d conv_transpose2d conv2d_input conv2d_weight"),
+                " transpose movedim permute to pad conv1d conv2d conv3d conv_transpose2d conv2d_input conv2d_weight",
+                " sum mean amax amin softmax rms_norm layer_norm"),
             ' ');
   for (const Function& function : all_functions()) known.emplace_back(function.name);
   throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),
@@ -200,7 +202,8 @@ ValueId ExpressionChecker::check_call(const Expr& expr) {
   const CallSite call = {&callee, is_method ? callee.children.data() : nullptr, std::span(expr.children).subspan(1)};
   for (const auto attempt :
        {&ExpressionChecker::call_table_function, &ExpressionChecker::call_product, &ExpressionChecker::call_view,
-        &ExpressionChecker::call_conversion, &ExpressionChecker::call_convolution, &ExpressionChecker::call_pad}) {
+        &ExpressionChecker::call_conversion, &ExpressionChecker::call_convolution, &ExpressionChecker::call_pad,
+        &ExpressionChecker::call_reduction, &ExpressionChecker::call_softmax, &ExpressionChecker::call_norm}) {
     if (const std::optional<ValueId> value = (this->*attempt)(call)) return *value;
   }
   refuse_function(callee);

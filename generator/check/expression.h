@@ -50,6 +50,14 @@ class ExpressionChecker {
   Size read_size(const syntax::Expr& expr);
   std::vector<Size> read_sizes(const syntax::Expr& expr, size_t count);
 
+  // In reduction.cpp.
+  std::optional<ValueId> call_reduction(const CallSite& call);
+  std::optional<ValueId> call_softmax(const CallSite& call);
+  std::optional<ValueId> call_norm(const CallSite& call);
+  ValueId reduce(std::string_view name, ValueId rows, Span span);
+  ValueId check_rows(const syntax::Expr& input, const syntax::Expr* dim, Span span);
+  ValueId apply_named(std::string_view name, std::vector<ValueId> operands, Span span);
+
   ValueId apply(const Function& function, std::vector<ValueId> operands, Span span);
   ValueId product(ValueId a, ValueId b, Span span);
   void check_operands(ValueId a, ValueId b, Span span) const;

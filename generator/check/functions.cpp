@@ -74,6 +74,26 @@ const Function* find_operator(std::string_view symbol, size_t operand_count) {
   return nullptr;
 }
 
+std::span<const Function> all_reductions() {
+  static const std::vector<Function> table = {
+      {"sum", "", {kInput}, kKeep, "row_sum"},
+      {"mean", "", {kInput}, kFloat, "row_mean"},
+      {"amax", "", {kInput}, kKeep, "row_amax"},
+      {"amin", "", {kInput}, kKeep, "row_amin"},
+  };
+  return table;
+}
+
+const Function& unfused_subtraction() {
+  static const Function function = {"", "", {kInput, kOther}, kKeep, "subtract_unfused"};
+  return function;
+}
+
+const Function& machine_epsilon() {
+  static const Function function = {"", "", {kInput}, kFloat, "epsilon_of"};
+  return function;
+}
+
 const Function& whole_power() {
   static const Function function = {"pow", "", {kInput}, kKeep, "power"};
   return function;

@@ -38,6 +38,15 @@ std::span<const Function> all_functions();
 
 const Function* find_operator(std::string_view symbol, size_t operand_count);
 
+// Over the last dimension. Their code is in runtime/core/reductions.h.
+std::span<const Function> all_reductions();
+
+// A subtraction that is never fused with a multiplication before it, so that a row's largest value gives exactly 0.
+const Function& unfused_subtraction();
+
+// The spacing at 1 of its operand's kind of float, which is rms_norm's default eps.
+const Function& machine_epsilon();
+
 // x ** 3: by multiplying, and so exact for integers. The value holds the exponent.
 const Function& whole_power();
 constexpr int kMaxWholeExponent = 64;

@@ -67,6 +67,10 @@ void check_same_schema(const Op& op, const Definition& added, Span name) {
         name, cat("the first ", op.name, " has ", op.parameters().size(), " arguments, and this has ", own.size()),
         hint);
   }
+  if (!op.written() && !added.body.written && added.signature.results.size() != op.result_count()) {
+    throw DescriptionError(added.signature.result_span,
+                           cat("every ", op.name, " must have the same number of results"));
+  }
   if (added.body.written != op.written()) {
     throw DescriptionError(name, cat("every ", op.name, " must write into the same argument, or none"));
   }

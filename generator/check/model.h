@@ -61,14 +61,18 @@ struct SizeSource {
 
 enum class Precision { kDefault, kTf32, kFast };
 
+struct DeclaredResult {
+  TypeName type;
+  std::optional<Shape> shape;  // if it was written
+};
+
 struct Signature {
   std::vector<Parameter> parameters;
   std::vector<SizeSource> sizes;
   std::vector<syntax::Name> unfixed_sizes;  // only a convolution can give these a value
   Precision precision = Precision::kDefault;
   Span precision_span;
-  std::optional<TypeName> result_type;  // none for -> None
-  std::optional<Shape> result_shape;    // if it was written
+  std::vector<DeclaredResult> results;  // none for -> None
   Span result_span;
 
   // The tensor from which a call takes the sizes of ..., or null.
@@ -91,7 +95,7 @@ using ValueId = size_t;
 
 // One node of a body. Its operands come before it.
 struct Value {
-  enum class Kind { kLiteral, kArgument, kSize, kView, kProduct, kFunction, kConversion, kGather, kPad };
+  enum class Kind { kLiteral, kArgument, kSize, kView, kProduct, kFunction, kReduction, kConversion, kGather, kPad };
 
   Kind kind = Kind::kLiteral;
   Span span;
@@ -103,7 +107,7 @@ struct Value {
   Literal literal;                     // also the exponent of whole_power()
   size_t parameter = 0;                // of an argument
   size_t list_item = 0;                // of an int[n] argument
-  const Function* function = nullptr;  // of a function
+  const Function* function = nullptr;  // of a function or a reduction
   TypeName target;                     // of a conversion
   std::vector<Size> pad_widths;
 
@@ -133,17 +137,28 @@ struct Convolution {
   bool is_product = false;
 };
 
+// A value that is returned or written.
+struct Result {
+  ValueId value;
+  ShapeRule placement;  // of the value within the tensor
+  Span span;
+
+  const Shape& shape() const { return placement.result; }
+};
+
 struct Body {
   std::vector<Value> values;
-  ValueId result = 0;
+  std::vector<Result> results;
+  std::optional<Size> row_length;  // if the body has reductions
   std::optional<ValueId> product;
   std::optional<Convolution> convolution;  // what the product is, if not a plain one
   std::vector<MatchedSize> matched_sizes;
   std::optional<ValueId> scatter;  // the target out[index], as a gather
   std::optional<size_t> written;   // the parameter that takes the result
-  ShapeRule placement;             // of the result value within the op's result
 
   bool asks_for_contiguous = false;
+
+  bool runs_by_rows() const { return row_length || results.size() > 1; }
 
   // What a view shows, through any number of them.
   ValueId beneath_views(ValueId id) const {
@@ -177,8 +192,8 @@ struct Definition {
   Body body;
   std::vector<Variant> variants;
 
-  const TypeName& result_type() const {
-    return body.written ? signature.parameters[*body.written].type : signature.result_type.value();
+  const TypeName& result_type(size_t result) const {
+    return body.written ? signature.parameters[*body.written].type : signature.results[result].type;
   }
 
   const Parameter& product_operand(size_t side) const {
@@ -194,6 +209,7 @@ struct Op {
   std::vector<Definition> definitions;
 
   const std::vector<Parameter>& parameters() const { return definitions.front().signature.parameters; }
+  size_t result_count() const { return definitions.front().signature.results.size(); }
   std::optional<size_t> written() const { return definitions.front().body.written; }
 };
 

@@ -179,16 +179,24 @@ void read_option(const Expr& option, Signature& signature) {
 }
 
 void read_result(const Expr& result, const DTypeVariables& variables, Signature& signature) {
-  signature.result_span = result.span;
-  if (result.is_name("None")) return;
-  if (result.kind == Expr::Kind::kTuple)
-    throw DescriptionError(result.span, "an op has one result", "write an op for each");
   const bool has_shape = result.kind == Expr::Kind::kIndex;
-  signature.result_type = check_type_name(has_shape ? result.children[0] : result, variables);
-  check_is_fixed(*signature.result_type, signature, result.span);
-  if (!has_shape) return;
-  signature.result_shape = parse_shape(std::span(result.children).subspan(1), result.span);
-  check_shape_is_fixed(*signature.result_shape, result.span, signature, variables);
+  DeclaredResult declared = {check_type_name(has_shape ? result.children[0] : result, variables)};
+  check_is_fixed(declared.type, signature, result.span);
+  if (has_shape) {
+    declared.shape = parse_shape(std::span(result.children).subspan(1), result.span);
+    check_shape_is_fixed(*declared.shape, result.span, signature, variables);
+  }
+  signature.results.push_back(std::move(declared));
+}
+
+void read_results(const Expr& results, const DTypeVariables& variables, Signature& signature) {
+  signature.result_span = results.span;
+  if (results.is_name("None")) return;
+  if (results.kind != Expr::Kind::kTuple) return read_result(results, variables, signature);
+  if (results.children.size() < 2 || results.children.size() > kMaxResults) {
+    throw DescriptionError(results.span, cat("a tuple of results must have 2 to ", kMaxResults, " items"));
+  }
+  for (const Expr& result : results.children) read_result(result, variables, signature);
 }
 
 }  // namespace
@@ -230,7 +238,7 @@ Signature check_signature(const syntax::Function& function, const DTypeVariables
     check_is_fixed(signature.parameters[i].type, signature, span);
     check_shape_is_fixed(signature.parameters[i].shape, span, signature, variables);
   }
-  read_result(function.result, variables, signature);
+  read_results(function.result, variables, signature);
   return signature;
 }
 

@@ -163,7 +163,7 @@ std::vector<Variant> type_variants(const Definition& definition, const DTypeVari
     for (const Value& value : body.values) {
       if (value.kind == Value::Kind::kPad) check_pad_value(value, definition, variant);
       if (value.kind == Value::Kind::kGather) check_index(value, definition, variant);
-      if (value.kind == Value::Kind::kFunction) {
+      if (value.function != nullptr) {
         variant.types.push_back(function_type(value, body, variant));
       } else {
         const Number number = plain_number(value, definition, variant);

@@ -68,12 +68,12 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
   if (fusion.scatter) add("scatters", spell_read(*fusion.scatter));
   for (const Read& input : fusion.inputs) add("reads", spell_read(input));
 
-  const Shape& result = definition.body.placement.result;
-  if (definition.body.written) {
-    add("writes", name_of(*definition.body.written), ", ", quote(fusion.result_axes));
-  } else {
+  if (definition.body.row_length) add("reduces", spell_size(definition.body.row_length->tree(), false));
+  if (definition.body.written) add("writes", name_of(*definition.body.written), ", ", quote(fusion.results[0].axes));
+  for (size_t i = 0; i < definition.signature.results.size(); ++i) {
+    const Shape& result = definition.body.results[i].shape();
     const bool padded = result.has_leading && result.least_leading_rank > 0;
-    add("returns", spell_shape(result), ", ", quote(fusion.result_axes),
+    add("returns", spell_shape(result), ", ", quote(fusion.results[i].axes),
         padded ? cat(", /*least_leading=*/", result.least_leading_rank) : "");
   }
   if (fusion.follows_operand_layout) add("keeps_operand_layout");
@@ -84,7 +84,11 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
     for (const Parameter& parameter : parameters) {
       if (parameter.has_dtype()) dtypes.push_back(constant_of(variant.dtype_of(parameter.type), binding));
     }
-    add("variant", '{', join(dtypes, ", "), "}, ", constant_of(variant.dtype_of(definition.result_type()), binding));
+    Strings results;
+    for (size_t i = 0; i < fusion.results.size(); ++i)
+      results.push_back(constant_of(variant.dtype_of(definition.result_type(i)), binding));
+    add("variant", '{', join(dtypes, ", "), "}, ",
+        results.size() == 1 ? results[0] : cat('{', join(results, ", "), '}'));
   }
   return join(lines, "\n") + ",";
 }
@@ -205,8 +209,8 @@ std::string emit_op(const Library& library, const PlannedOp& planned, Binding bi
   }
   return fill("binding_op.cpp",
               {{"namespace", op_namespace(op)},
-               {"head", fold(cat(is_exported ? "inline " : "", op.written() ? "void" : "Tensor", " run(",
-                                 join(declarations, ", "), ") {"),
+               {"head", fold(cat(is_exported ? "inline " : "", spell_results(op, "void", "Tensor", "std::tuple<", ">"),
+                                 " run(", join(declarations, ", "), ") {"),
                              0)},
                {"qualified_name", cat(library.name, "::", op.name)},
                {"definitions", join(definitions, "\n")},

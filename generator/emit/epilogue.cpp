@@ -1,9 +1,8 @@
 #include "emit/epilogue.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
+#include "emit/code.h"
 #include "emit/layout.h"
 #include "emit/names.h"
 #include "emit/schema.h"
@@ -12,69 +11,20 @@
 namespace opforge::gen {
 namespace {
 
-constexpr int kAtom = 100;
-
-// A C++ expression. A literal waits to be spelled until the type that it meets is known.
-struct Code {
-  std::string text;
-  std::string type;
-  int precedence = kAtom;
-  std::optional<Literal> literal = std::nullopt;
-};
-
-std::string cpp_type(Number number) {
-  return number == Number::kBool      ? "bool"
-         : number == Number::kInteger ? "int64_t"
-         : number == Number::kFloat32 ? "float"
-                                      : "double";
-}
-
-int precedence_of(std::string_view cpp_operator) {
-  return syntax::precedence_of(cpp_operator == "&&" ? "&" : cpp_operator == "||" ? "|" : cpp_operator);
-}
-
-Code spell(const Literal& literal, const std::string& type) {
-  const double real = as_double(literal);
-  if (type == "bool") return {real != 0 ? "true" : "false", type};
-  if (type == "int64_t") {
-    const int64_t* whole = std::get_if<int64_t>(&literal);
-    if (whole != nullptr && *whole == std::numeric_limits<int64_t>::min())
-      return {"int64_t{-9223372036854775807 - 1}", type};
-    return {cat("int64_t{", whole != nullptr ? *whole : static_cast<int64_t>(real), '}'), type};
-  }
-  if (std::isinf(real)) return {cat("static_cast<", type, ">(", real < 0 ? "-" : "", "infinity())"), type};
-  const double magnitude = std::abs(real);
-  const bool fits_float =
-      real == 0 || (magnitude >= std::numeric_limits<float>::min() && magnitude <= std::numeric_limits<float>::max());
-  if (type == "float" && !fits_float) return {cat("static_cast<float>(", spell_float(real), ')'), type};
-  return {spell_float(real) + (type == "float" ? "f" : ""), type,
-          std::signbit(real) ? syntax::kUnaryPrecedence : kAtom};
-}
-
-Code convert(const Code& code, const std::string& type) {
-  if (code.literal) return spell(*code.literal, type);
-  return code.type == type ? code : Code{cat("static_cast<", type, ">(", code.text, ')'), type};
-}
-
-std::string enclose(const Code& code, int least_precedence) {
-  return code.precedence < least_precedence ? cat('(', code.text, ')') : code.text;
-}
-
 class EpilogueWriter {
  public:
   EpilogueWriter(const Definition& definition, const Variant& variant, const Fusion& fusion)
-      : definition_(definition), variant_(variant), fusion_(fusion), uses_(fusion.steps.size()) {
-    for (const Step& step : fusion.steps) {
-      for (const size_t operand : step.operands) ++uses_[operand];
-    }
+      : definition_(definition), variant_(variant), fusion_(fusion), codes_(fusion.steps.size()) {
     declare_types();
-    for (const Step& step : fusion.steps) codes_.push_back(write_step(step));
+    for (size_t step = 0; step < codes_.size(); ++step) declare_what_lasts(step);
+    if (definition.body.runs_by_rows()) {
+      write_passes();
+    } else {
+      write_single_expression();
+    }
   }
 
   std::string text(const std::string& name) const {
-    const Code result = convert(codes_[fusion_.result_step], result_type());
-    Strings parameters = inputs_;
-    if (!product_.empty()) parameters.insert(parameters.begin(), product_);
     Strings members;
     for (const Member& member : members_) members.push_back(cat(member.type, ' ', member.name, ';'));
     Strings quoted;
@@ -82,18 +32,15 @@ class EpilogueWriter {
     Strings typenames;
     for (const auto& variable : variables_) typenames.push_back("typename " + variable.second);
 
-    return fill(
-        "epilogue_struct.h",
-        {{"signature", quote_signature(definition_, "//", 0)},
-         {"template", typenames.empty() ? "" : cat("template <", join(typenames, ", "), '>')},
-         {"name", name},
-         {"types", join(types_, "\n")},
-         {"members", members.empty() ? "" : join(members, "\n") + "\n\n"},
-         {"quoted_body", join(quoted, "\n")},
-         {"head",
-          fold(cat("OPFORGE_HOST_DEVICE ", result.type, " operator()(", join(parameters, ", "), ") const {"), 2)},
-         {"statements", join(statements_, "\n")},
-         {"return", fold(cat("return ", result.text, ';'), 4)}});
+    return fill("epilogue_struct.h",
+                {{"signature", quote_signature(definition_, "//", 0)},
+                 {"template", typenames.empty() ? "" : cat("template <", join(typenames, ", "), '>')},
+                 {"name", name},
+                 {"types", join(types_, "\n")},
+                 {"members", members.empty() ? "" : join(members, "\n") + "\n\n"},
+                 {"quoted_body", join(quoted, "\n")},
+                 {"head", head_},
+                 {"statements", join(lines_, "\n")}});
   }
 
   EpilogueUse use(const std::string& name) const {
@@ -105,9 +52,88 @@ class EpilogueWriter {
  private:
   const Parameter& parameter_at(size_t index) const { return definition_.signature.parameters[index]; }
 
-  std::string result_type() const {
-    const Code& result = codes_[fusion_.result_step];
-    return result.literal ? cpp_type(variant_.types[fusion_.steps[fusion_.result_step].value].result) : result.type;
+  const Value& value_at(size_t step) const { return definition_.body.values[fusion_.steps[step].value]; }
+  bool is_reduction(size_t step) const { return value_at(step).kind == Value::Kind::kReduction; }
+  bool is_computed(size_t step) const { return !fusion_.steps[step].operands.empty() && !is_reduction(step); }
+  const ValueType& types_at(size_t step) const { return variant_.types[fusion_.steps[step].value]; }
+
+  // Members, template parameters and totals take their names before any local does.
+  void declare_what_lasts(size_t step) {
+    const Value& value = value_at(step);
+    if (value.kind == Value::Kind::kConversion) spell_type(value.target);
+    if (is_reduction(step)) {
+      codes_[step] = {scope_.declare(value.name.empty() ? std::string(value.function->name) : value.name),
+                      cpp_type(types_at(step).result)};
+    } else if (!is_computed(step)) {
+      codes_[step] = write_step(fusion_.steps[step]);
+    }
+  }
+
+  // The statements that compute a step for one element, from the inputs and the totals so far.
+  struct Block {
+    Strings statements;
+    std::string type;
+    std::vector<bool> reads;  // of each input
+  };
+
+  Block write_block(size_t last, Number number, size_t indent) {
+    std::vector<int> uses(last + 1);
+    uses[last] = 1;
+    for (size_t step = last + 1; step-- > 0;) {
+      if (uses[step] == 0 || !is_computed(step)) continue;
+      for (const size_t operand : fusion_.steps[step].operands) ++uses[operand];
+    }
+    Block block = {.reads = std::vector<bool>(inputs_.size())};
+    CppScope scope = scope_;
+    for (size_t step = 0; step <= last; ++step) {
+      const std::optional<size_t> input = fusion_.steps[step].input;
+      if (uses[step] > 0 && input) block.reads[*input] = true;
+      if (uses[step] == 0 || !is_computed(step)) continue;
+      const std::string& own_name = value_at(step).name;
+      const Code code = codes_[step] = write_step(fusion_.steps[step]);
+      if (own_name.empty() && uses[step] == 1) continue;
+      codes_[step] = {scope.declare(own_name.empty() ? "shared" : own_name), code.type};
+      block.statements.push_back(fold(cat("const ", code.type, ' ', codes_[step].text, " = ", code.text, ';'), indent));
+    }
+    block.type = value_at(last).kind == Value::Kind::kProduct ? codes_[last].type : cpp_type(number);
+    block.statements.push_back(fold(cat("return ", convert(codes_[last], block.type).text, ';'), indent));
+    return block;
+  }
+
+  void write_single_expression() {
+    const size_t step = fusion_.results[0].step;
+    const Block block = write_block(step, types_at(step).result, 4);
+    Strings parameters = inputs_;
+    if (!product_.empty()) parameters.insert(parameters.begin(), product_);
+    head_ = fold(cat("OPFORGE_HOST_DEVICE ", block.type, " operator()(", join(parameters, ", "), ") const {"), 2);
+    lines_ = block.statements;
+  }
+
+  // A pass over the row for each reduction, then one for each result.
+  void write_passes() {
+    const std::string row = scope_.declare("row");
+    const std::string row_type = scope_.declare("R");
+    head_ = cat("template <typename ", row_type, ">\nOPFORGE_HOST_DEVICE void operator()(", row_type, "& ", row,
+                ") const {");
+    const auto write_pass = [&](const std::string& call, size_t step, Number number) {
+      const Block block = write_block(step, number, 6);
+      Strings parameters = inputs_;
+      for (size_t i = 0; i < parameters.size(); ++i) {
+        if (!block.reads[i]) parameters[i].resize(parameters[i].find(' '));
+      }
+      lines_.push_back(fold(cat(call, '(', row, ", [&](", join(parameters, ", "), ") {"), 4));
+      for (const std::string& line : split(join(block.statements, "\n"), '\n')) lines_.push_back("  " + line);
+      lines_.emplace_back("});");
+    };
+    for (size_t step = 0; step < codes_.size(); ++step) {
+      if (!is_reduction(step)) continue;
+      const std::string type = codes_[step].type;
+      write_pass(cat("const ", type, ' ', codes_[step].text, " = ", value_at(step).function->code, '<', type, '>'),
+                 fusion_.steps[step].operands[0], types_at(step).operands);
+    }
+    for (size_t i = 0; i < fusion_.results.size(); ++i) {
+      write_pass(cat("store_result<", i, '>'), fusion_.results[i].step, types_at(fusion_.results[i].step).result);
+    }
   }
 
   std::string spell_type(const TypeName& type) {
@@ -139,7 +165,16 @@ class EpilogueWriter {
           cat(cpp_type(variant_.dtype_of(parameter_at(read.parameter).type).number), ' ', input_names_.back()));
     }
     types_.push_back(fold(cat("using Inputs = InputList<", join(inputs, ", "), ">;"), 2));
-    types_.push_back(cat("using Result = ", spell_type(definition_.result_type()), ';'));
+    if (!definition_.body.runs_by_rows()) {
+      types_.push_back(cat("using Result = ", spell_type(definition_.result_type(0)), ';'));
+      return;
+    }
+    Strings results;
+    for (const FusedResult& result : fusion_.results) {
+      results.push_back(
+          cat(result.by_column ? "PerElement<" : "PerRow<", spell_type(definition_.result_type(results.size())), '>'));
+    }
+    types_.push_back(fold(cat("using Results = InputList<", join(results, ", "), ">;"), 2));
   }
 
   Code member(Member wanted) {
@@ -222,23 +257,15 @@ class EpilogueWriter {
         return sum;
       }
       case Value::Kind::kConversion:
-        return name_if_needed(value, write_conversion(step, value, type));
+        return write_conversion(step, value, type);
       default:
-        return name_if_needed(value, write_function(step, value, types));
+        return write_function(step, value, types);
     }
-  }
-
-  Code name_if_needed(const Value& value, const Code& code) {
-    if (value.name.empty() && uses_[codes_.size()] <= 1) return code;
-    const std::string name = scope_.declare(value.name.empty() ? "shared" : value.name);
-    statements_.push_back(fold(cat("const ", code.type, ' ', name, " = ", code.text, ';'), 4));
-    return {name, code.type};
   }
 
   const Definition& definition_;
   const Variant& variant_;
   const Fusion& fusion_;
-  std::vector<int> uses_;
   CppScope scope_;
   std::map<std::string, std::string> variables_;  // dtype variables to template parameters
   Strings types_;
@@ -246,7 +273,8 @@ class EpilogueWriter {
   Strings inputs_;
   std::string product_;
   std::vector<Member> members_;
-  Strings statements_;
+  std::string head_;
+  Strings lines_;
   std::vector<Code> codes_;
 };
 

@@ -20,11 +20,13 @@ constexpr std::string_view kMacroPrefixes = "cuda cuCtx cuMem cuStream pthread_ 
 
 // What emitted functions call, besides the tables' own names.
 constexpr std::string_view kRuntimeNames =
-    "check_length exact_integer infinity name_dtype naming_errors power round_to std to_argument torch widen";
+    "check_length epsilon_of exact_integer infinity name_dtype naming_errors power round_to std store_result "
+    "subtract_unfused to_argument torch widen";
 
 bool is_reserved(const std::string& name) {
   return is_one_of(name, kKeywords) || is_one_of(name, kRuntimeNames) || could_be_macro(name) ||
          std::ranges::count(all_functions(), name, &Function::code) > 0 ||
+         std::ranges::count(all_reductions(), name, &Function::code) > 0 ||
          std::ranges::count(all_dtypes(), name, &DType::cpp_type) > 0;
 }
 

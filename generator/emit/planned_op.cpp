@@ -7,6 +7,7 @@ namespace {
 
 KernelInstance instance_of(const Body& body, size_t variant, const std::string& epilogue) {
   if (body.convolution) return {variant, epilogue, "ConvProblem", "convolution.h"};
+  if (body.runs_by_rows()) return {variant, epilogue, "RowProblem", "rows.h"};
   if (body.product) return {variant, epilogue, "GemmProblem", "product.h"};
   return {variant, epilogue, "ElementwiseProblem", "elementwise.h"};
 }

@@ -37,7 +37,8 @@ std::string function_head(const std::string& name, const Op& op) {
     if (parameter.has_default) text += " = " + (dtype != nullptr ? torch_dtype(*dtype) : spell_default(parameter));
     return text;
   });
-  return fold(cat("def ", name, '(', parameters, ") -> ", op.written() ? "None" : "_Tensor", ':'), 0, "        ");
+  return fold(cat("def ", name, '(', parameters, ") -> ", spell_results(op, "None", "_Tensor", "tuple[", "]"), ':'), 0,
+              "        ");
 }
 
 std::string tuple_of(const Strings& items) { return cat('(', join(items, ", "), items.size() == 1 ? ",)" : ")"); }
@@ -116,7 +117,7 @@ std::string layout_argument(const std::vector<Parameter>& parameters, const Fusi
 std::string emit_definition(const Definition& definition, const Fusion& fusion, const std::string& op) {
   const std::vector<Parameter>& parameters = definition.signature.parameters;
   Strings typed;
-  Strings ranks = {"_dtype is not None"};
+  Strings ranks = {"_dtypes is not None"};
   Strings shapes;
   for (const Parameter& parameter : parameters) {
     if (parameter.has_dtype()) typed.push_back(parameter.name);
@@ -132,14 +133,19 @@ std::string emit_definition(const Definition& definition, const Fusion& fusion, 
     for (const Parameter& parameter : parameters) {
       if (parameter.has_dtype()) dtypes.push_back(torch_dtype(variant.dtype_of(parameter.type)));
     }
-    variants.push_back(
-        fold(cat(tuple_of(dtypes), ": ", torch_dtype(variant.dtype_of(definition.result_type())), ','), 8));
+    Strings results;
+    for (size_t i = 0; i < fusion.results.size(); ++i)
+      results.push_back(torch_dtype(variant.dtype_of(definition.result_type(i))));
+    variants.push_back(fold(cat(tuple_of(dtypes), ": ", tuple_of(results), ','), 8));
   }
 
   const std::string anchor = std::ranges::find_if(parameters, &Parameter::is_required_tensor)->name;
-  const std::string shape = spell_shape(definition.body.placement.result);
-  const std::string result =
-      cat(" _empty(", shape, ", _dtype, ", anchor, ".device", layout_argument(parameters, fusion, shape), ')');
+  Strings results;
+  for (const Result& result : definition.body.results) {
+    const std::string shape = spell_shape(result.shape());
+    results.push_back(cat("_empty(", shape, ", _dtypes[", results.size(), "], ", anchor, ".device",
+                          layout_argument(parameters, fusion, shape), ')'));
+  }
   const auto condition = [](const Strings& parts, size_t indent) {
     const std::string line = cat("if ", join(parts, " and "), ':');
     return fold(line, indent) == line ? line : fold(cat("if (", join(parts, " and "), "):"), indent, "        ");
@@ -151,7 +157,10 @@ std::string emit_definition(const Definition& definition, const Fusion& fusion, 
                                      {"sizes", join(bind_sizes(definition.signature), "\n")},
                                      {"derived", join(derive_sizes(definition.body, op), "\n")},
                                      {"shapes_fit", condition(shapes, 8)},
-                                     {"return", fold(cat("return", definition.body.written ? "" : result), 12)}});
+                                     {"return", fold(cat("return", definition.body.written ? ""
+                                                                   : results.size() == 1   ? " " + results[0]
+                                                                                           : " " + tuple_of(results)),
+                                                     12)}});
 }
 
 std::string emit_fake(const Library& library, const PlannedOp& planned) {

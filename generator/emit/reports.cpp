@@ -7,13 +7,17 @@ namespace opforge::gen {
 namespace {
 
 std::string describe_kernels(const Definition& definition, const Variant& variant) {
-  const std::string_view result = variant.dtype_of(definition.result_type()).name;
+  Strings results;
+  for (size_t i = 0; i < definition.body.results.size(); ++i)
+    results.emplace_back(variant.dtype_of(definition.result_type(i)).name);
+  const std::string result = join(results, ", ");
   if (!definition.body.product) {
     Strings tensors;
     for (const Parameter& parameter : definition.signature.parameters) {
       if (parameter.is_tensor()) tensors.emplace_back(variant.dtype_of(parameter.type).name);
     }
-    return cat(join(tensors, ", "), " -> ", result, ": elementwise (vectorised), cpu");
+    return cat(join(tensors, ", "), " -> ", result, definition.body.runs_by_rows() ? ": rows" : ": elementwise",
+               " (vectorised), cpu");
   }
   const DType& a = variant.dtype_of(definition.product_operand(0).type);
   const DType& b = variant.dtype_of(definition.product_operand(1).type);

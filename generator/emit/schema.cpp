@@ -38,7 +38,12 @@ std::string schema_of(const Op& op) {
       text += "=" + (dtype != nullptr ? cat(dtype->scalar_type_code) : spell_default(parameter));
     return text;
   });
-  return cat(op.name, '(', parameters, ") -> ", op.written() ? "()" : "Tensor");
+  return cat(op.name, '(', parameters, ") -> ", spell_results(op, "()", "Tensor", "(", ")"));
+}
+
+std::string spell_results(const Op& op, const char* nothing, const char* tensor, const char* open, const char* close) {
+  if (op.result_count() <= 1) return op.written() ? nothing : tensor;
+  return cat(open, join(Strings(op.result_count(), tensor), ", "), close);
 }
 
 std::string spell_default(const Parameter& parameter) {

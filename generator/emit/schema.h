@@ -16,4 +16,7 @@ std::string spell_default(const Parameter& parameter);
 // The definition's first line, as a comment that starts with `marker`.
 std::string quote_signature(const Definition& definition, std::string_view marker, size_t indent);
 
+// What the op returns, given how a language spells nothing, a tensor, and the two ends of a tuple.
+std::string spell_results(const Op& op, const char* nothing, const char* tensor, const char* open, const char* close);
+
 }  // namespace opforge::gen

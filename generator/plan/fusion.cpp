@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "plan/domain.h"
 #include "support/limits.h"
 
 namespace opforge::gen {
@@ -28,13 +29,21 @@ AxisMap compose(const AxisMap& operand_to_value, const Shape& operand, const Axi
 class Fuser {
  public:
   explicit Fuser(const Definition& definition)
-      : parameters_(definition.signature.parameters), body_(definition.body), result_(body_.placement.result) {}
+      : parameters_(definition.signature.parameters),
+        body_(definition.body),
+        domain_(find_domain(body_)),
+        result_(domain_.shape) {}
 
   Fusion run() {
     AxisMap identity(result_.named_rank());
     for (int axis = 0; axis < result_.named_rank(); ++axis) identity[axis] = axis;
-    fusion_.result_step =
-        visit(body_.result, compose(body_.placement.operand_axes[0], body_.values[body_.result].shape(), identity));
+    for (size_t i = 0; i < body_.results.size(); ++i) {
+      const Result& result = body_.results[i];
+      const AxisMap axes =
+          compose(result.placement.operand_axes[0], body_.values[result.value].shape(), domain_.result_axes[i]);
+      fusion_.results.push_back({.step = visit(result.value, axes)});
+    }
+    if (body_.row_length) check_each_row_is_reduced(compose(identity, result_, identity));
     if (body_.product && operands_.empty()) {
       throw DescriptionError(body_.values[*body_.product].span, "this product is never used");
     }
@@ -43,7 +52,7 @@ class Fuser {
     for (const Access& operand : operands_) fusion_.operands.push_back(to_read(operand));
     for (const Access& input : inputs_) fusion_.inputs.push_back(to_read(input));
     if (body_.convolution) finish_convolution(identity);
-    if (!body_.product && !body_.written && !body_.asks_for_contiguous)
+    if (!body_.product && !body_.row_length && !body_.written && !body_.asks_for_contiguous)
       choose_layout_source(compose(identity, result_, identity));
     return std::move(fusion_);
   }
@@ -68,6 +77,8 @@ class Fuser {
     Step step = {.value = id};
     if (value.kind == Value::Kind::kProduct) {
       place_product(value, axes);
+    } else if (value.kind == Value::Kind::kReduction) {
+      step.operands.push_back(visit_rows(value, axes));
     } else if (value.kind == Value::Kind::kPad) {
       refuse_stray_pad(value);
     } else if (value.kind == Value::Kind::kGather) {
@@ -87,6 +98,36 @@ class Fuser {
     }
     fusion_.steps.push_back(std::move(step));
     return steps_[{id, axes}] = fusion_.steps.size() - 1;
+  }
+
+  size_t visit_rows(const Value& reduction, AxisMap axes) {
+    const int along_rows = result_.named_rank() - 1;
+    if (std::ranges::count(axes, along_rows) > 0) {
+      throw DescriptionError(reduction.span, "this reduction is used along the rows of another",
+                             "reduce with keepdim=True, or split it into two ops");
+    }
+    axes.back() = along_rows;
+    reduced_.push_back({&reduction, axes});
+    return visit(reduction.operands[0], operand_axes(reduction, 0, axes));
+  }
+
+  // Otherwise the work would grow with the product of two sizes.
+  void check_each_row_is_reduced(const AxisMap& needed) const {
+    const auto numbers_rows = [&](const auto& reduced) {
+      const auto has = [&](int axis) { return axis < 0 || std::ranges::count(reduced.second, axis) > 0; };
+      return std::ranges::all_of(needed, has) && reduced.first->shape().has_leading == result_.has_leading;
+    };
+    const auto spans_rows = [&](const AxisMap& axes) {
+      return !axes.empty() && axes.back() == result_.named_rank() - 1;
+    };
+    if (reduced_.empty()) {
+      throw DescriptionError(std::ranges::find(body_.values, Value::Kind::kReduction, &Value::kind)->span,
+                             "this reduction is never used");
+    }
+    if (std::ranges::any_of(domain_.result_axes, spans_rows) || std::ranges::any_of(reduced_, numbers_rows)) return;
+    throw DescriptionError(reduced_[0].first->span,
+                           cat("this would be computed again for each element of ", body_.results[0].shape().text()),
+                           "return it, and use it in a second op");
   }
 
   void place_product(const Value& product, const AxisMap& axes) {
@@ -144,11 +185,11 @@ class Fuser {
                              "use .movedim(1, -1)");
     }
     fusion_.scatter = to_read(access_through(target, 1, identity));
-    fusion_.result_axes = to_read(access_through(target, 0, identity)).axes;
+    fusion_.results[0].axes = to_read(access_through(target, 0, identity)).axes;
   }
 
   char letter_of(int axis) const {
-    if (axis >= 0) return fusion_.result_axes[axis];
+    if (axis >= 0) return letters_[axis];
     if (axis <= operand_axis(0)) return static_cast<char>('A' + operand_axis(axis));
     return axis == kSummedAxis ? 'k' : axis == kIndexedAxis ? '@' : '1';
   }
@@ -168,13 +209,26 @@ class Fuser {
     constexpr std::string_view kLetters = "abcdefghijlopqrs";
     static_assert(kLetters.size() == kMaxRank);
     for (int axis = 0; axis < result_.named_rank(); ++axis) {
-      fusion_.result_axes += axis == column_axis_ ? 'n' : axis == row_axis_ ? 'm' : kLetters[axis];
+      letters_ += axis == column_axis_ ? 'n' : axis == row_axis_ ? 'm' : kLetters[axis];
+    }
+    if (body_.row_length) letters_.back() = 'k';
+    for (size_t i = 0; i < fusion_.results.size(); ++i) {
+      FusedResult& result = fusion_.results[i];
+      for (const int axis : domain_.result_axes[i]) result.axes += letter_of(axis);
+      result.by_column = !body_.row_length || result.axes.ends_with('k');
     }
   }
 
   Read to_read(const Access& access) const {
     Read read = {.parameter = access.parameter};
     for (const int axis : access.axes) read.axes += letter_of(axis);
+    if (body_.row_length) {
+      read.by_column = read.axes.find('k') != std::string::npos;
+      read.by_row = parameters_[access.parameter].shape.has_leading ||
+                    read.axes.find_first_not_of("k1") != std::string::npos ||
+                    (letters_.size() == 1 && !result_.has_leading);
+    }
+    if (body_.runs_by_rows()) return read;
     if (operands_.empty()) {
       read.by_column = result_.sizes.empty() ? parameters_[access.parameter].shape.has_leading
                                              : std::ranges::count(access.axes, result_.named_rank() - 1) > 0;
@@ -204,11 +258,14 @@ class Fuser {
 
   const std::vector<Parameter>& parameters_;
   const Body& body_;
+  Domain domain_;
   const Shape& result_;
+  std::string letters_;  // of its axes
   Fusion fusion_;
   std::map<std::pair<ValueId, AxisMap>, size_t> steps_;
   std::vector<Access> operands_;
   std::vector<Access> inputs_;
+  std::vector<std::pair<const Value*, AxisMap>> reduced_;
   std::optional<Access> gather_;
   AxisMap convolution_axes_;
   int row_axis_ = kUnitAxis;

@@ -15,7 +15,7 @@ struct Read {
   size_t parameter = 0;
   std::string axes;  // as runtime/core/definition.h spells them
   bool by_row = true;
-  bool by_column = true;  // without a product, the columns are the last axis
+  bool by_column = true;  // without a product, the columns are the last axis, or run along the rows
 };
 
 // A value at one element of the result. Operands are earlier steps.
@@ -25,8 +25,14 @@ struct Step {
   std::optional<size_t> input;  // of a tensor argument
 };
 
+struct FusedResult {
+  size_t step = 0;
+  std::string axes;
+  bool by_column = true;  // not so for one value in each row
+};
+
 struct Fusion {
-  std::string result_axes;
+  std::vector<FusedResult> results;
   std::vector<Read> operands;  // of the product: none or two
   std::vector<Read> inputs;
   std::string convolution_axes;  // the letter of the result's axis for each of the convolution's own
@@ -34,7 +40,6 @@ struct Fusion {
   std::optional<Read> scatter;
   bool follows_operand_layout = false;
   std::vector<Step> steps;
-  size_t result_step = 0;
   std::optional<size_t> layout_source;  // the argument whose channels-last layout the result keeps
 };
 

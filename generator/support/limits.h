@@ -8,6 +8,7 @@ namespace opforge::gen {
 constexpr size_t kMaxFileBytes = 1 << 20;
 constexpr size_t kMaxDefinitions = 256;
 constexpr size_t kMaxArguments = 32;
+constexpr size_t kMaxResults = 8;
 constexpr size_t kMaxNesting = 200;
 constexpr size_t kMaxNameLength = 100;
 constexpr size_t kMaxRank = 16;

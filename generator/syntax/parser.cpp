@@ -163,7 +163,7 @@ class Parser {
   Statement parse_statement() {
     Statement statement = {.span = peek().span};
     if (accept("return")) {
-      if (peek().kind != Token::Kind::kLineEnd) statement.value = parse_expression();
+      if (peek().kind != Token::Kind::kLineEnd) statement.value = parse_results();
     } else {
       statement.kind = Statement::Kind::kAssign;
       statement.target = parse_expression();
@@ -175,10 +175,21 @@ class Parser {
       statement.update.pop_back();
       statement.value = parse_expression();
     }
-    if (sees(",")) fail(peek().span, "an op has one result", "write an op for each");
+    if (sees(",")) fail(peek().span, "an assignment takes one value", "write a line for each");
     statement.span.end = last_end();
     expect_line_end();
     return statement;
+  }
+
+  // One expression, or a tuple without its parentheses.
+  Expr parse_results() {
+    Expr first = parse_expression();
+    if (!sees(",")) return first;
+    Expr tuple = {.kind = Expr::Kind::kTuple, .span = first.span, .focus = first.span};
+    adopt(tuple, std::move(first));
+    while (accept(",") && peek().kind != Token::Kind::kLineEnd) adopt(tuple, parse_expression());
+    tuple.span.end = last_end();
+    return tuple;
   }
 
   static void check_nesting(size_t levels, Span span) {

@@ -12,7 +12,16 @@ from ._generator import Description
 from ._loader import load_description
 from ._reference import oracle
 from ._reference.conv_sizes import MisfitError, choose_sizes
-from ._reference.description import Choices, Definition, Parameter, dtype_of, dtype_text, match, read_definitions
+from ._reference.description import (
+    Choices,
+    Definition,
+    Parameter,
+    as_list,
+    dtype_of,
+    dtype_text,
+    match,
+    read_definitions,
+)
 from ._reference.inputs import LAYOUTS, quietened, random_index, random_tensor, with_layout
 
 _Shapes = dict[str, tuple[int, ...]]
@@ -65,12 +74,20 @@ def check_variant(
 
 def check_call(library: Any, definitions: list[Definition], name: str, /, *positional: Any, **named: Any) -> str | None:
     call = match(definitions, name, *positional, **named)
-    wanted = oracle.expected(call)
+    wanted = list(zip(oracle.expected(call), call.result_dtypes, strict=True))
     # Freed memory is filled, so that an element that is never written does not pass by luck.
-    torch.full((wanted.low.numel() * call.result_dtype.itemsize,), 0xFF, dtype=torch.uint8, device=wanted.low.device)
-    result = getattr(library, name)(*positional, **named)
+    used = [
+        torch.full((each.low.numel() * dtype.itemsize,), 0xFF, dtype=torch.uint8, device=each.low.device)
+        for each, dtype in wanted
+    ]
+    del used
+    returned = getattr(library, name)(*positional, **named)
     written = call.definition.written
-    return oracle.find_fault(result if written is None else call.arguments[written], wanted, call.result_dtype)
+    results = as_list(returned if written is None else call.arguments[written])
+    for number, (result, (interval, dtype)) in enumerate(zip(results, wanted, strict=True)):
+        if fault := oracle.find_fault(result, interval, dtype):
+            return fault if len(results) == 1 else f"in result {number}, {fault}"
+    return None
 
 
 def _describe(value: Any) -> str:

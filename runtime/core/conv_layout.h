@@ -170,7 +170,8 @@ inline ConvCall lay_out_convolution(const Match& match, const Argument* argument
 
   ConvCall call = {match.geometry.value(), view_of(definition.operands[0], operand_letters, definition.gather),
                    view_of(definition.operands[1], operand_letters, std::nullopt)};
-  call.results.push_back(detail::conv_view(out, definition.result_axes, result_letters, definition.scatter, arguments));
+  call.results.push_back(
+      detail::conv_view(out, definition.results[0].axes, result_letters, definition.scatter, arguments));
   for (const Read& input : definition.inputs) call.results.push_back(view_of(input, result_letters, std::nullopt));
   for (const std::optional<Read>& index : {definition.gather, definition.scatter}) {
     if (index) detail::check_has_memory(definition, arguments, index->tensor);

@@ -34,7 +34,7 @@ struct SolvedSize {
   int64_t offset;
 };
 
-// As in einsum, a letter for each axis after "...": 'k' is summed over, 'n' is the product's columns, '1' has
+// As in einsum, a letter for each axis after "...": 'k' is summed or reduced, 'n' is the product's columns, '1' has
 // size 1, 'A' to 'E' are the axes of a convolution's operand, '@' is a table's indexed axis, and any other is the
 // result's axis of that letter.
 struct Read {
@@ -51,7 +51,13 @@ struct MatchedSize {
 // One choice of the definition's dtype variables.
 struct Variant {
   std::vector<DType> dtypes;  // of the parameters; that of an int is ignored
-  DType result;
+  std::vector<DType> results;
+};
+
+struct ResultPattern {
+  ShapePattern shape;
+  std::string_view axes;
+  int least_leading_rank = 0;  // broadcasting against a 1 can give "..." an axis that no argument has
 };
 
 // The builders stay out of line because a binding calls them dozens of times, and only once each.
@@ -61,9 +67,8 @@ struct Definition {
   std::vector<Variant> variants;
   std::vector<Read> operands;  // of the product: none or two
   std::vector<Read> inputs;    // of the epilogue
-  ShapePattern result_shape;
-  std::string_view result_axes;
-  int least_leading_rank = 0;  // broadcasting against a 1 can give "..." an axis that no argument has
+  std::vector<ResultPattern> results;
+  std::optional<Size> row_length;
   std::optional<size_t> written;
   std::optional<size_t> layout_source;
 
@@ -104,16 +109,18 @@ struct Definition {
   }
 
   [[gnu::noinline]] Definition& returns(std::initializer_list<Size> shape, const char* axes, int least_leading = 0) {
-    result_shape = shape;
-    result_axes = axes;
-    least_leading_rank = least_leading;
+    results.push_back({shape, axes, least_leading});
     return *this;
   }
 
   [[gnu::noinline]] Definition& writes(const char* name, const char* axes) {
     written = position(name);
-    result_shape = parameters[*written].shape;
-    result_axes = axes;
+    results.push_back({parameters[*written].shape, axes});
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& reduces(const Size& length) {
+    row_length = length;
     return *this;
   }
 
@@ -148,8 +155,10 @@ struct Definition {
   }
 
   // `dtypes` has one entry for each tensor and dtype parameter.
-  [[gnu::noinline]] Definition& variant(std::initializer_list<DType> dtypes, DType result) {
-    variants.push_back({{}, result});
+  Definition& variant(std::initializer_list<DType> dtypes, DType result) { return variant(dtypes, {result}); }
+
+  [[gnu::noinline]] Definition& variant(std::initializer_list<DType> dtypes, std::initializer_list<DType> of_results) {
+    variants.push_back({{}, of_results});
     const DType* next = dtypes.begin();
     for (const Parameter& parameter : parameters) {
       variants.back().dtypes.push_back(parameter.kind == Parameter::Kind::kInteger ? DType() : *next++);

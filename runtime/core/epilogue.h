@@ -4,9 +4,11 @@
 //   Product     its contraction; an elementwise op has none
 //   Inputs      the tensors that operator() takes after the product, widened; an absent one reads as 0
 //   Result      the dtype that operator()'s value is rounded to
+// An op with reductions or several results lists them in Results instead, and operator() takes a row: see reductions.h.
 #pragma once
 
 #include "functions.h"
+#include "reductions.h"
 
 namespace opforge OPFORGE_HIDDEN {
 
@@ -59,6 +61,15 @@ struct InputList {
   static constexpr int kCount = sizeof...(Each);
   static constexpr int kSlots = kCount > 0 ? kCount : 1;  // C++ has no empty arrays
   using Positions = typename CountTo<kCount>::Type;
+};
+
+template <int kIndex, typename List>
+struct ItemAt;
+template <int kIndex, typename First, typename... Rest>
+struct ItemAt<kIndex, InputList<First, Rest...>> : ItemAt<kIndex - 1, InputList<Rest...>> {};
+template <typename First, typename... Rest>
+struct ItemAt<0, InputList<First, Rest...>> {
+  using Type = First;
 };
 
 }  // namespace opforge

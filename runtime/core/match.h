@@ -103,12 +103,12 @@ class Shapes {
     return text;
   }
 
-  std::vector<int64_t> result_sizes() const {
-    const ShapePattern& shape = definition_->result_shape;
+  std::vector<int64_t> result_sizes(size_t result = 0) const {
+    const ShapePattern& shape = definition_->results[result].shape;
     std::vector<int64_t> sizes;
     sizes.reserve(8);
     if (shape.has_leading) {
-      sizes.assign(larger(definition_->least_leading_rank - leading_rank(), 0), 1);
+      sizes.assign(larger(definition_->results[result].least_leading_rank - leading_rank(), 0), 1);
       sizes.insert(sizes.end(), leading_sizes(), leading_sizes() + leading_rank());
     }
     for (const Size& size : shape.sizes) {
@@ -147,7 +147,7 @@ class Shapes {
 struct Match {
   const Definition* definition;
   int variant;  // counted across all of the op's definitions
-  DType result_dtype;
+  const DType* result_dtypes;
   Shapes shapes;
   std::optional<Geometry> geometry;
 };
@@ -203,7 +203,7 @@ inline Match match(const Operator& op, const Argument* arguments) {
         if (every_parameter([&](size_t i) { return shapes.fits(i); })) {
           const auto geometry =
               definition.convolution ? std::optional(shapes.derive_sizes(*definition.convolution)) : std::nullopt;
-          return {&definition, number, variant.result, std::move(shapes), geometry};
+          return {&definition, number, variant.results.data(), std::move(shapes), geometry};
         }
       }
       ++number;

@@ -6,6 +6,7 @@
 namespace opforge OPFORGE_HIDDEN {
 
 constexpr int kMaxInputs = 32;
+constexpr int kMaxResults = 8;
 
 struct BatchIndex {
   int outer = 0;
@@ -132,6 +133,16 @@ struct ElementwiseProblem {
     for (int axis = 1; axis < rank; ++axis) count *= sizes[axis];
     return count;
   }
+};
+
+// A tensor's four strides lead to its row, and its channels run along that.
+struct RowProblem {
+  int64_t length = 1;
+  int sizes[4] = {1, 1, 1, 1};  // the last runs fastest
+  Laid results[kMaxResults];
+  Laid inputs[kMaxInputs];
+
+  OPFORGE_HOST_DEVICE constexpr int rows() const { return sizes[0] * sizes[1] * sizes[2] * sizes[3]; }
 };
 
 }  // namespace opforge

@@ -10,18 +10,22 @@ constexpr int64_t kMaxExtent = int64_t{1} << 29;
 
 namespace detail {
 
+inline Space take_part(Space space, size_t axis, int64_t first, int64_t size) {
+  space.axes[axis].size = size;
+  for (int slot = 0; slot < space.slots; ++slot) {
+    if (space.data[slot] != nullptr)
+      space.data[slot] += first * space.axes[axis].strides[slot] * space.element_bytes[slot];
+  }
+  return space;
+}
+
 template <typename Visit>
 void for_each_half(const Space& space, size_t axis, const Visit& visit) {
   // A round cut keeps the second half as well aligned as the first.
   const int64_t size = space.axes[axis].size;
   const int64_t cut = size > 2048 ? size / 2048 * 1024 : size / 2;
   for (const bool second : {false, true}) {
-    Space half = space;
-    half.axes[axis].size = second ? size - cut : cut;
-    for (int slot = 0; second && slot < space.slots; ++slot) {
-      if (half.data[slot] != nullptr)
-        half.data[slot] += cut * space.axes[axis].strides[slot] * space.element_bytes[slot];
-    }
+    Space half = take_part(space, axis, second ? cut : 0, second ? size - cut : cut);
     if (half.axes[axis].size == 1) half.axes.erase(half.axes.begin() + static_cast<std::ptrdiff_t>(axis));
     visit(half);
   }
@@ -110,6 +114,51 @@ void for_each_elementwise(const Space& space, const Visit& visit, int64_t max_ex
   problem.out = strided(kOutSlot);
   for (int slot = kFirstInputSlot; slot < space.slots; ++slot) problem.inputs[slot - kFirstInputSlot] = strided(slot);
   visit(problem);
+}
+
+template <typename Visit>
+void for_each_rows(const Space& space, int inputs, const Visit& visit, int64_t max_extent = kMaxExtent) {
+  const auto recurse = [&](const Space& half) { for_each_rows(half, inputs, visit, max_extent); };
+  if (space.axes.size() > 4) {
+    const auto shortest = std::min_element(space.axes.begin(), space.axes.end(), detail::is_shorter);
+    return detail::for_each_half(space, shortest - space.axes.begin(), recurse);
+  }
+  int64_t rows = 1;
+  for (const Axis& axis : space.axes) rows *= axis.size;
+  if (rows > max_extent) return detail::for_each_half(space, detail::longest_axis(space), recurse);
+
+  const auto laid = [&](int slot) {
+    Laid tensor = {space.data[slot], {}, space.k.strides[slot]};
+    for (size_t axis = 0; axis < space.axes.size(); ++axis) tensor.strides[3 - axis] = space.axes[axis].strides[slot];
+    return tensor;
+  };
+  RowProblem problem;
+  problem.length = space.k.size;
+  for (size_t axis = 0; axis < space.axes.size(); ++axis)
+    problem.sizes[3 - axis] = static_cast<int>(space.axes[axis].size);
+  problem.results[0] = laid(kOutSlot);
+  for (int i = 0; i < space.slots - kFirstInputSlot; ++i)
+    (i < inputs ? problem.inputs[i] : problem.results[i - inputs + 1]) = laid(kFirstInputSlot + i);
+  visit(problem);
+}
+
+// Several results without a reduction have no rows of their own, so the densest axis is cut into some.
+template <typename Visit>
+void for_each_made_up_rows(const Space& space, int inputs, const Visit& visit) {
+  constexpr int64_t kLength = 2048;
+  if (space.axes.empty()) return for_each_rows(space, inputs, visit);
+  const int64_t size = space.axes[0].size;
+  const int64_t whole = size / kLength * kLength;
+  for (const auto& [first, length, count] :
+       {std::array<int64_t, 3>{0, kLength, size / kLength}, {whole, size - whole, 1}}) {
+    if (length * count == 0) continue;
+    Space part = detail::take_part(space, 0, first, length);
+    part.k = part.axes[0];
+    part.axes[0].size = count;
+    for (int64_t& stride : part.axes[0].strides) stride *= kLength;
+    if (count == 1) part.axes.erase(part.axes.begin());
+    for_each_rows(part, inputs, visit);
+  }
 }
 
 }  // namespace opforge

@@ -10,12 +10,12 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
-// The tensors of a space, in order: the result, the product's operands, the epilogue's inputs.
+// The tensors of a space, in order: the result, the product's operands, the epilogue's inputs, further results.
 constexpr int kOutSlot = 0;
 constexpr int kASlot = 1;
 constexpr int kBSlot = 2;
 constexpr int kFirstInputSlot = 3;
-constexpr int kMaxSlots = kFirstInputSlot + kMaxInputs;
+constexpr int kMaxSlots = kFirstInputSlot + kMaxInputs + kMaxResults - 1;
 
 struct Axis {
   enum class Role { kBatch, kRow, kColumn };  // of a product: b does not vary along a row axis
@@ -29,7 +29,7 @@ struct Space {
   std::array<char*, kMaxSlots> data = {};
   std::array<int, kMaxSlots> element_bytes = {};
   std::vector<Axis> axes;  // none of size 1; the result's densest first
-  Axis k;
+  Axis k;                  // summed, or along the rows
 
   bool empty() const {
     return std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.size == 0; });
@@ -92,11 +92,13 @@ void check_write(const Definition& definition, const Argument* arguments, const 
 
 }  // namespace detail
 
-// `out` is the new result, or the argument that the op writes.
-inline Space lay_out(const Match& match, const Argument* arguments, const TensorView& out) {
+// `outs` are the new results, or the argument that the op writes.
+inline Space lay_out(const Match& match, const Argument* arguments, const TensorView* outs) {
   const Definition& definition = *match.definition;
-  const int leading = definition.result_shape.has_leading ? match.shapes.leading_rank() : 0;
-  const int rank = leading + definition.result_shape.named_rank();
+  const ResultPattern& result = definition.results[0];
+  const TensorView& out = outs[0];
+  const int leading = result.shape.has_leading ? match.shapes.leading_rank() : 0;
+  const int rank = leading + result.shape.named_rank();
 
   Space space;
   space.slots += static_cast<int>(definition.inputs.size());
@@ -107,35 +109,51 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
     space.axes[axis].size = out.sizes[out.rank - rank + axis];
     space.axes[axis].strides[kOutSlot] = out.strides[out.rank - rank + axis];
   }
+  if (definition.row_length) {
+    if (!result.axes.empty() && result.axes.back() == 'k') {
+      space.k = space.axes.back();
+      space.axes.pop_back();
+    }
+    space.k.size = definition.row_length->evaluate(match.shapes.named()).value();
+    if (space.k.size < 0)
+      fail({"the size ", definition.row_length->text(), " cannot be negative, got ", std::to_string(space.k.size)});
+  }
 
-  const auto place = [&](int slot, const Read& read) {
-    if (!arguments[read.tensor].present) return;
-    detail::check_has_memory(definition, arguments, read.tensor);
-    const TensorView& tensor = arguments[read.tensor].tensor;
-    const int own_leading = tensor.rank - static_cast<int>(read.axes.size());
+  const auto place_tensor = [&](int slot, const TensorView& tensor, std::string_view letters) {
+    const int own_leading = tensor.rank - static_cast<int>(letters.size());
+    const int padding = larger(own_leading - leading, 0);
     space.data[slot] = tensor.data;
     space.element_bytes[slot] = tensor.element_bytes;
-    for (int own = 0; own < tensor.rank; ++own) {
-      const char letter = own < own_leading ? '.' : read.axes[own - own_leading];
+    for (int own = padding; own < tensor.rank; ++own) {
+      const char letter = own < own_leading ? '.' : letters[own - own_leading];
       if (letter == '1') continue;
-      Axis& axis = letter == '.'   ? space.axes[own]
+      Axis& axis = letter == '.'   ? space.axes[own - padding]
                    : letter == 'k' ? space.k
-                                   : space.axes[leading + definition.result_axes.find(letter)];
+                                   : space.axes[leading + result.axes.find(letter)];
       axis.strides[slot] = tensor.strides[own];
       if (letter == 'k') axis.size = tensor.sizes[own];
       if (slot == kBSlot) axis.role = letter == 'n' ? Axis::Role::kColumn : Axis::Role::kBatch;
     }
   };
+  const auto place = [&](int slot, const Read& read) {
+    if (!arguments[read.tensor].present) return;
+    detail::check_has_memory(definition, arguments, read.tensor);
+    place_tensor(slot, arguments[read.tensor].tensor, read.axes);
+  };
   for (size_t i = 0; i < definition.operands.size(); ++i) place(kASlot + static_cast<int>(i), definition.operands[i]);
   for (int slot = kFirstInputSlot; slot < space.slots; ++slot) place(slot, definition.inputs[slot - kFirstInputSlot]);
+  for (size_t i = 1; i < definition.results.size(); ++i)
+    place_tensor(space.slots++, outs[i], definition.results[i].axes);
 
   if (space.empty()) return space;
   detail::coalesce(space);
   if (!definition.written) return space;
   detail::check_write(definition, arguments, definition.operands, [&](size_t input) {
-    return std::all_of(space.axes.begin(), space.axes.end(), [&](const Axis& axis) {
+    const auto agrees = [&](const Axis& axis) {
       return axis.strides[kFirstInputSlot + input] == axis.strides[kOutSlot];
-    });
+    };
+    return std::all_of(space.axes.begin(), space.axes.end(), agrees) &&
+           (!definition.row_length || space.k.size <= 1 || agrees(space.k));
   });
   return space;
 }

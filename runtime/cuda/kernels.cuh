@@ -6,6 +6,7 @@
 #include "direct_conv.cuh"
 #include "elementwise.cuh"
 #include "repack.cuh"
+#include "rows.cuh"
 #include "simt_gemm.cuh"
 #include "sm80_gemm.cuh"
 #include "sm90_gemm.cuh"

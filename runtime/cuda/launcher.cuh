@@ -106,7 +106,8 @@ class RuntimeLauncher {
                  "reserve shared memory");
       allowed_large_memory[context_.device()] = true;
     }
-    start(function, grid, Bounds::kThreads, grid.shared_bytes.value_or(Bounds::kSharedBytes), &arguments);
+    start(function, grid, grid.threads.value_or(Bounds::kThreads), grid.shared_bytes.value_or(Bounds::kSharedBytes),
+          &arguments);
   }
 
  private:

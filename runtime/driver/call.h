@@ -4,6 +4,7 @@
 #include "../launch/convolution.h"
 #include "../launch/elementwise.h"
 #include "../launch/product.h"
+#include "../launch/rows.h"
 #include "module.h"
 #include "tensor.h"
 
@@ -63,7 +64,7 @@ class DriverLauncher {
   void launch(const Grid& grid, const Kernel& arguments) const {
     using Bounds = typename Kernel::Bounds;
     static_assert(kEntry<Kernel> != nullptr, "the export's list of entries is out of date; export again");
-    start(module_.function(kEntry<Kernel>, Bounds::kSharedBytes), grid, Bounds::kThreads,
+    start(module_.function(kEntry<Kernel>, Bounds::kSharedBytes), grid, grid.threads.value_or(Bounds::kThreads),
           grid.shared_bytes.value_or(Bounds::kSharedBytes), &arguments);
   }
 
@@ -105,32 +106,40 @@ class Call : public MatchedCall {
   }
 
   template <typename Epilogue>
-  Tensor compute(const Epilogue& epilogue, double pad_value = 0) const {
-    const auto dtype = static_cast<ScalarType>(result_dtype().code);
-    const std::vector<int64_t> sizes = result_sizes();
-    const std::vector<int64_t> strides = result_strides(sizes);
+  auto compute(const Epilogue& epilogue, double pad_value = 0) const {
+    return make_results<Epilogue>([&](const auto&... how) { return allocate(how...); },
+                                  [&](const auto&... results) {
+                                    const TensorView views[] = {to_argument(results).tensor...};
+                                    run(epilogue, views, pad_value);
+                                  });
+  }
+
+  template <typename Epilogue>
+  void write(const Tensor& /*out*/, const Epilogue& epilogue, double pad_value = 0) const {
+    run(epilogue, &written(), pad_value);
+  }
+
+ private:
+  Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType code) const {
+    const auto dtype = static_cast<ScalarType>(code.code);
     size_t bytes = bytes_of(dtype);
     for (const int64_t size : sizes) {
       if (__builtin_mul_overflow(bytes, size, &bytes)) bytes = SIZE_MAX;  // which no allocator gives
     }
     const std::shared_ptr<void> memory = bytes == 0 ? nullptr : DriverContext(stream_).allocate(bytes);
-    Tensor result(bit_cast<CUdeviceptr>(memory.get()), dtype, sizes, strides, memory);
-    write(result, epilogue, pad_value);
-    return result;
+    return {bit_cast<CUdeviceptr>(memory.get()), dtype, sizes, strides, memory};
   }
 
   template <typename Epilogue>
-  void write(const Tensor& out, const Epilogue& epilogue, double pad_value = 0) const {
-    const TensorView view = to_argument(out).tensor;
+  void run(const Epilogue& epilogue, const TensorView* outs, double pad_value) const {
     for_each_problem<Epilogue>(
-        view, pad_value, [&] { return view.data; },
+        outs, pad_value, [&] { return outs[0].data; },
         [&](const auto& problem) {
           DriverContext context(stream_);
           launch(DriverLauncher(module_, context), epilogue, problem);
         });
   }
 
- private:
   const LoadedModule& module_;
   const Stream& stream_;
 };

@@ -5,6 +5,7 @@
 #include "../launch/convolution.h"
 #include "../launch/elementwise.h"
 #include "../launch/product.h"
+#include "../launch/rows.h"
 
 #include <cxxabi.h>
 
@@ -97,7 +98,7 @@ inline int write_lists(const std::string& library) {
     json << R"({"entry": ")" << entry << R"(", "ops": [)";
     for (const std::string& op : note.ops) json << (op == *note.ops.begin() ? "" : ", ") << '"' << op << '"';
     json << R"(], "parameter_type": ")" << type << R"(", "parameter_bytes": )" << note.parameter_bytes
-         << R"(, "block_threads": )" << note.threads << R"(, "max_cluster_blocks": )" << note.cluster
+         << R"(, "max_block_threads": )" << note.threads << R"(, "max_cluster_blocks": )" << note.cluster
          << R"(, "max_dynamic_shared_bytes": )" << note.shared_bytes << '}';
   }
   json << "]\n";

@@ -14,7 +14,8 @@ struct Grid {
   int blocks;
   int rows = 1;
   int cluster = 1;
-  std::optional<int> shared_bytes = {};  // if less than the kernel's most
+  std::optional<int> shared_bytes = {};  // these two, if less than the kernel's most
+  std::optional<int> threads = {};
 };
 
 // What the probe kernel's attributes tell of the code that was loaded for a GPU.

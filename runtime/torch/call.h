@@ -6,6 +6,7 @@
 #include "../cpu/convolution.h"
 #include "../cpu/elementwise.h"
 #include "../cpu/gemm.h"
+#include "../cpu/rows.h"
 
 #include <memory>
 #include <optional>
@@ -47,16 +48,19 @@ class Call : public MatchedCall {
       : MatchedCall(op, arguments), device_(common_device(definition(), arguments)) {}
 
   template <typename Epilogue>
-  Tensor compute(const Epilogue& epilogue, double pad_value = 0) const {
-    const std::vector<int64_t> sizes = result_sizes();
-    Tensor result = allocate(sizes, result_strides(sizes), result_dtype(), device_);
-    run(epilogue, to_argument(result).tensor, pad_value, [&] { return result.mutable_data_ptr(); });
-    return result;
+  auto compute(const Epilogue& epilogue, double pad_value = 0) const {
+    const auto on_device = [&](const auto& sizes, const auto& strides, DType dtype) {
+      return allocate(sizes, strides, dtype, device_);
+    };
+    return make_results<Epilogue>(on_device, [&](const auto&... results) {
+      const TensorView views[] = {to_argument(results).tensor...};
+      run(epilogue, views, pad_value, [&] { return views[0].data; });
+    });
   }
 
   template <typename Epilogue>
   void write(const Tensor& out, const Epilogue& epilogue, double pad_value = 0) const {
-    run(epilogue, written(), pad_value, [&] {
+    run(epilogue, &written(), pad_value, [&] {
       record_write(definition().parameters[definition().written.value()].name, out);
       return out.mutable_data_ptr();  // a copy-on-write tensor moves here
     });
@@ -64,8 +68,8 @@ class Call : public MatchedCall {
 
  private:
   template <typename Epilogue, typename Claim>
-  void run(const Epilogue& epilogue, const TensorView& out, double pad_value, const Claim& claim_memory) const {
-    for_each_problem<Epilogue>(out, pad_value, claim_memory, [&](const auto& problem) {
+  void run(const Epilogue& epilogue, const TensorView* outs, double pad_value, const Claim& claim_memory) const {
+    for_each_problem<Epilogue>(outs, pad_value, claim_memory, [&](const auto& problem) {
       if (device_ == kCpuDevice) return run_on_cpu(epilogue, problem, cpu_threads());
 #ifdef OPFORGE_CPU_ONLY
       fail({"this build has CPU kernels only; build again with nvcc at hand, and a GPU or TORCH_CUDA_ARCH_LIST"});

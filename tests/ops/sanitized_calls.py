@@ -30,6 +30,12 @@ for m, n, k in [(72, 136, 200), (33, 35, 37)]:
     ops.pointwise.quantise(random(float32, 3, n, m).mT, random(float32, 3, m, 1))
 ops.dense.bmm(random(float32, 1, 1400, 20), random(float32, 1, 20, 1400))
 
+# Rows that part of a warp, several warps and a whole block share, and one too long to hold.
+for length in (5, 200, 1031, 4096, 16391):
+    x = random(bfloat16, 3, length)
+    ops.rows.add_norm_int8(x, random(bfloat16, length, 3).T, random(bfloat16, length))
+    ops.rows.softmax(x)
+
 # Patches: aligned, packed, folded, grouped, depthwise and windowed, with both gradients; then indices out of range.
 for channels, filters, groups, stride in [
     (64, 64, 1, 1),

@@ -62,6 +62,7 @@ void make_calls(const std::string& image) {
     ops::new_(module, stream, product, 5, true);
     return last_element(product);
   });
+  report("second result", [&] { return last_element(std::get<1>(ops::totals(module, stream, product))); });
   report("empty", [&] {
     return ops::gemm(module, stream, Tensor(0, ScalarType::int8, {0, 4}), ones(4, 4), {}, 1).data();
   });

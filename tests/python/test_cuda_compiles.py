@@ -16,6 +16,7 @@ INSTANCES = {
     "conv": ("conv", "conv2d_int8", 0, "k32.s32.s8.s8", "k32.row.col.s32.s8.s8.s32", "dp4a.s32.s32"),
     "wgrad": ("conv", "conv2d_weight", 0, "k16.f32.f16.f16", "k16.row.col.f32.f16.f16.f32", "fma.rn.f32"),
     "float32": ("dense", "bmm", 0, None, None, "fma.rn.f32"),
+    "rows": ("rows", "add_norm_fp8", 1, None, None, "shfl.sync.bfly"),
     "gelu": ("pointwise", "gelu", 1, None, None, "ld.global.v4"),
 }
 

@@ -54,7 +54,7 @@ def test_the_manifest_describes_the_images(exported):
         ptx = (exported / image["ptx"]).read_text()
         found = re.findall(r"\.entry (\w+)\(\s*\.param \.align \d+ \.b8 \w+\[(\d+)\]\s*\)\s*\.maxntid (\d+)", ptx)
         assert {entry: (int(size), int(threads)) for entry, size, threads in found} == {
-            kernel["entry"]: (kernel["parameter_bytes"], kernel["block_threads"]) for kernel in manifest["kernels"]
+            kernel["entry"]: (kernel["parameter_bytes"], kernel["max_block_threads"]) for kernel in manifest["kernels"]
         }
         (simt,) = (resources for entry, resources in image["resources"].items() if entry.startswith("simt_"))
         assert simt["static_shared_bytes"] > 0
@@ -142,7 +142,14 @@ def test_calls_through_the_driver_and_their_errors(tmp_path):
     printed = subprocess.check_output([*command, "future", "stale", "other"], cwd=tmp_path, text=True, timeout=100)
     results = dict(line.split(": ", 1) for line in printed.splitlines())
 
-    numbers = {"repacked and split": "8198", "allocations": "2", "large": "4096", "written": "8203", "empty": "0"}
+    numbers = {
+        "repacked and split": "8198",
+        "allocations": "2",
+        "large": "4096",
+        "written": "8203",
+        "empty": "0",
+        "second result": "82030",
+    }
     assert {name: results.get(name) for name in numbers} == numbers, printed
     for name, message in {
         "finished": "yes",

@@ -115,7 +115,8 @@ TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
   const Match found = match(op, arguments.data());
   CHECK(found.shapes.result_sizes() == out);
   std::vector<int64_t> shapes;
-  for_each_gemm(lay_out(found, arguments.data(), tensor(out, strides[2])), [&](const GemmProblem& problem) {
+  const TensorView result = tensor(out, strides[2]);
+  for_each_gemm(lay_out(found, arguments.data(), &result), [&](const GemmProblem& problem) {
     shapes.insert(shapes.end(), {problem.shape.m, problem.shape.n, problem.shape.k, problem.shape.batches()});
   });
   CHECK(shapes == std::vector<int64_t>{15, 7, 8, 1});

@@ -50,7 +50,7 @@ class Definition:
     variables: Mapping[str, tuple[torch.dtype, ...]]  # those that it uses
     size_names: tuple[str, ...]  # other than int arguments
     precision: str | None
-    result_name: str
+    result_names: tuple[str, ...]
     result_sizes: tuple[ast.expr, ...]  # where they are written, without any ...
     written: str | None
     product_operand: str | None
@@ -76,8 +76,13 @@ class Call:
     sizes: dict[str, int]
 
     @property
-    def result_dtype(self) -> torch.dtype:
-        return dtype_of(self.definition.result_name, self.choices)
+    def result_dtypes(self) -> list[torch.dtype]:
+        return [dtype_of(name, self.choices) for name in self.definition.result_names]
+
+
+def as_list(results: Any) -> list[Any]:
+    """What a body or an op returned: one result, or several."""
+    return list(results) if isinstance(results, list | tuple) else [results]
 
 
 def dtype_of(name: str, choices: Choices) -> torch.dtype:
@@ -182,9 +187,10 @@ def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.
     body = compile_body(node, names, [*size_names, *used])
 
     assert node.returns is not None
-    result_name = _last_name(node.returns.value if isinstance(node.returns, ast.Subscript) else node.returns)
+    returns = node.returns.elts if isinstance(node.returns, ast.Tuple) else [node.returns]
+    result_names = tuple(_last_name(each.value if isinstance(each, ast.Subscript) else each) for each in returns)
     if body.written is not None:
-        result_name = parameters[names.index(body.written)].dtype_name
+        result_names = (parameters[names.index(body.written)].dtype_name,)
     precision = ast.literal_eval(options[0]) if options else None
     return Definition(
         node.name,
@@ -192,8 +198,8 @@ def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.
         used,
         tuple(size_names),
         precision,
-        result_name,
-        _read_parameter(ast.arg("result", node.returns), None, variables).sizes,
+        result_names,
+        _read_parameter(ast.arg("result", returns[0]), None, variables).sizes,
         body.written,
         body.product_operand,
         body.convolves,

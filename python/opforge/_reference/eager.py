@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from . import convolution
-from .description import Call, dtype_of
+from .description import Call, as_list, dtype_of
 
 _PYTHON_OPERATORS = {
     **{name: getattr(operator, name) for name in ("sub", "neg", "lt", "le", "gt", "ge", "eq", "ne")},
@@ -20,20 +20,22 @@ _PYTHON_OPERATORS = {
 }
 
 
-def eager_function(call: Call) -> Callable[..., torch.Tensor]:
+def eager_function(call: Call) -> Callable[..., Any]:
     """Takes the call's tensors by name; its scalars are fixed."""
     definition = call.definition
     fixed = {**call.sizes, **call.choices, **call.arguments}
     fixed |= {p.name: p.default or 0 for p in definition.tensors() if call.arguments[p.name] is None}
     dtypes = {p.name: dtype_of(p.dtype_name, call.choices) for p in definition.tensors()}
-    result_dtype = call.result_dtype
+    result_dtypes = call.result_dtypes
 
     def library(name: str, /, *positional: Any, **named: Any) -> Any:
         return dtypes[positional[0]] if name == "dtype" else _apply(name, *positional, **named)
 
-    def run(**tensors: torch.Tensor) -> torch.Tensor:
-        result = _to(definition.body(library, **{**fixed, **tensors}), result_dtype)
-        return result if definition.written is None else tensors[definition.written].copy_(result)
+    def run(**tensors: torch.Tensor) -> Any:
+        values = as_list(definition.body(library, **{**fixed, **tensors}))
+        results = tuple(_to(value, dtype) for value, dtype in zip(values, result_dtypes, strict=True))
+        result = results if len(results) > 1 else results[0]
+        return result if definition.written is None else tensors[definition.written].copy_(results[0])
 
     return run
 

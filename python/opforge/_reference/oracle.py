@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from . import convolution
-from .description import Call, dtype_of, dtype_text, evaluate_size
+from . import convolution, reductions
+from .description import Call, as_list, dtype_of, dtype_text, evaluate_size
 from .functions import FUNCTIONS, apply, whole_power
 from .intervals import Interval, Number
 
@@ -18,16 +18,18 @@ _MAX_WHOLE_EXPONENT = 64
 _FOLDED = ("add", "sub", "mul", "neg", "pow")
 
 
-def expected(call: Call) -> Interval:
-    """The result's range, in the result's dtype. Compute it before an op that writes runs."""
+def expected(call: Call) -> list[Interval]:
+    """Each result's range, in that result's dtype. Compute them before an op that writes runs."""
     evaluator = _Evaluator(call)
     values = {parameter.name: evaluator.argument(parameter.name) for parameter in call.definition.parameters}
     sizes = {name: evaluator.lift(call.sizes[name]) for name in call.definition.size_names}
-    result = evaluator.lift(call.definition.body(evaluator, **values, **sizes, **call.choices))
+    results = [
+        evaluator.lift(each) for each in as_list(call.definition.body(evaluator, **values, **sizes, **call.choices))
+    ]
     if call.definition.written is not None:
         shape = call.arguments[call.definition.written].shape
-        result = result.viewed(lambda x: x.reshape(x.shape[max(x.dim() - len(shape), 0) :]).expand(shape))
-    return result.converted(call.result_dtype)
+        results = [results[0].viewed(lambda x: x.reshape(x.shape[max(x.dim() - len(shape), 0) :]).expand(shape))]
+    return [result.converted(dtype) for result, dtype in zip(results, call.result_dtypes, strict=True)]
 
 
 def find_fault(actual: torch.Tensor, wanted: Interval, dtype: torch.dtype) -> str | None:
@@ -69,6 +71,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     return value.low.tolist() if isinstance(value, Interval) else value
+
+
+def _kept(totals: Interval, keepdim: bool) -> Interval:
+    return totals if keepdim else totals.viewed(lambda x: x.squeeze(-1))
 
 
 class _Evaluator:
@@ -154,6 +160,36 @@ class _Evaluator:
             return apply(whole_power(exponent), [self.lift(input)])
         return self.elementwise("pow", input, exponent)
 
+    def _sum(self, input: Interval, dim: int, keepdim: bool = False) -> Interval:
+        return _kept(reductions.total(input), keepdim)
+
+    def _mean(self, input: Interval, dim: int, keepdim: bool = False) -> Interval:
+        number = max(input.number, Number.FLOAT32)
+        return self.elementwise("div", self._sum(input.promoted(number), dim, keepdim), input.low.shape[-1])
+
+    def _amax(self, input: Interval, dim: int, keepdim: bool = False) -> Interval:
+        return _kept(reductions.extreme(input, largest=True), keepdim)
+
+    def _amin(self, input: Interval, dim: int, keepdim: bool = False) -> Interval:
+        return _kept(reductions.extreme(input, largest=False), keepdim)
+
+    def _softmax(self, input: Interval, dim: int) -> Interval:
+        weights = self.elementwise("exp", self.elementwise("sub", input, self._amax(input, dim, True)))
+        return self.elementwise("mul", weights, self.elementwise("div", 1.0, self._sum(weights, dim, True)))
+
+    def _rms_norm(self, input: Interval, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Interval:
+        square = self._mean(self._pow(input, 2), -1, True)
+        shifted = self.elementwise("add", square, square.number.finfo.eps if eps is None else eps)
+        result = self.elementwise("mul", input, self.elementwise("rsqrt", shifted))
+        return result if weight is None else self.elementwise("mul", result, weight)
+
+    def _layer_norm(
+        self, input: Interval, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = None
+    ) -> Interval:
+        centred = self.elementwise("sub", input, self._mean(input, -1, True))
+        result = self._rms_norm(centred, normalized_shape, weight, 1e-5 if eps is None else eps)
+        return result if bias is None else self.elementwise("add", result, bias)
+
     def _linear(self, input: Interval, weight: Interval, bias: Any = None) -> Interval:
         product = self._matmul(input, self._t(weight))
         return product if bias is None else self.elementwise("add", product, bias)
@@ -213,7 +249,7 @@ class _Evaluator:
         return table.viewed(lambda x: convolution.gather(x, index.low))
 
     def _scatter(self, table: Interval, index: Interval, values: Interval) -> Interval:
-        values = values.converted(self.call.result_dtype)
+        values = values.converted(self.call.result_dtypes[0])
         pairs = ((table.low, values.low), (table.high, values.high), (table.undecided, values.undecided))
         low, high, undecided = (convolution.scatter(old, index.low, new) for old, new in pairs)
         return Interval(low, high, undecided, table.number)

@@ -1,0 +1,79 @@
+#include "plan/domain.h"
+
+#include <numeric>
+#include <set>
+
+#include "support/limits.h"
+
+namespace opforge::gen {
+namespace {
+
+using Axes = std::set<int>;
+
+Axes carry(const Axes& axes, const AxisMap& map) {
+  Axes carried;
+  for (const int axis : axes) {
+    if (map[axis] >= 0) carried.insert(map[axis]);
+  }
+  return carried;
+}
+
+// For each value, the axes along which a reduction inside it gives different totals.
+std::vector<Axes> find_row_numbering_axes(const Body& body) {
+  std::vector<Axes> found;
+  for (const Value& value : body.values) {
+    Axes axes;
+    for (size_t i = 0; i < value.rule.operand_axes.size(); ++i)
+      axes.merge(carry(found[value.operands[i]], value.rule.operand_axes[i]));
+    for (int axis = 0; value.kind == Value::Kind::kReduction && axis < value.shape().named_rank(); ++axis) {
+      if (!value.shape().sizes[axis].is_one()) axes.insert(axis);
+    }
+    found.push_back(std::move(axes));
+  }
+  return found;
+}
+
+Domain find_rows(const Body& body, const Size& length) {
+  const std::vector<Axes> numbering = find_row_numbering_axes(body);
+  Domain domain;
+  for (const Result& result : body.results) {
+    const Shape& shape = result.shape();
+    const int last = shape.named_rank() - 1;
+    const bool spans_row = last >= 0 && shape.sizes[last] == length &&
+                           !carry(numbering[result.value], result.placement.operand_axes[0]).contains(last);
+    Shape rows = {.has_leading = shape.has_leading};
+    AxisMap& axes = domain.result_axes.emplace_back();
+    for (int axis = 0; axis <= last; ++axis) {
+      axes.push_back(shape.sizes[axis].is_one() ? kUnitAxis : rows.named_rank());
+      if (axes.back() >= 0 && !(spans_row && axis == last)) rows.sizes.push_back(shape.sizes[axis]);
+    }
+    if (rows.sizes.size() >= kMaxRank)
+      throw DescriptionError(result.span, cat("with its rows, this has over ", kMaxRank, " dimensions"));
+    if (domain.result_axes.size() == 1) domain.shape = rows;
+    if (rows.same_as(domain.shape)) continue;
+    throw DescriptionError(result.span,
+                           cat("this is ", shape.text(), ", whose rows are not those of the first result, ",
+                               body.results[0].shape().text()),
+                           "write an op for each");
+  }
+  domain.shape.sizes.push_back(length);
+  return domain;
+}
+
+}  // namespace
+
+Domain find_domain(const Body& body) {
+  if (body.row_length) return find_rows(body, *body.row_length);
+  const Shape& shape = body.results[0].shape();
+  for (const Result& result : body.results) {
+    if (result.shape().same_as(shape) && result.shape().least_leading_rank == shape.least_leading_rank) continue;
+    throw DescriptionError(result.span,
+                           cat("this is ", result.shape().text(), ", but the first result is ", shape.text()),
+                           "without a reduction, results have one shape; write an op for each");
+  }
+  AxisMap identity(shape.named_rank());
+  std::iota(identity.begin(), identity.end(), 0);
+  return {shape, std::vector(body.results.size(), identity)};
+}
+
+}  // namespace opforge::gen

@@ -1,0 +1,77 @@
+// What an epilogue does with a row. Each call is one pass, and `term` computes one element from the inputs there.
+// The CPU and the GPU each have a row, with length(), reduce(how, term) and store<kResult>(term).
+#pragma once
+
+#include "functions.h"
+
+namespace opforge OPFORGE_HIDDEN {
+
+template <typename T>
+struct Adding {
+  OPFORGE_HOST_DEVICE static T start() { return 0; }
+  OPFORGE_HOST_DEVICE static T combine(T a, T b) {
+    using Wrapping = Either<kIsFloat<T>, T, uint64_t>;
+    return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
+  }
+};
+
+// A row with no elements gives the far end of the type.
+template <typename T, bool kLargest>
+struct Extreme {
+  OPFORGE_HOST_DEVICE static T start() { return round_to<T>(kLargest ? -infinity() : infinity()); }
+  OPFORGE_HOST_DEVICE static T combine(T a, T b) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    if constexpr (kSame<T, float> && kLargest) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+      return a;
+    } else
+#endif
+      return kLargest ? maximum(a, b) : minimum(a, b);
+  }
+};
+
+template <typename T, typename Row, typename Term>
+OPFORGE_HOST_DEVICE T row_sum(Row& row, const Term& term) {
+  return row.reduce(Adding<T>(), term);
+}
+
+template <typename T, typename Row, typename Term>
+OPFORGE_HOST_DEVICE T row_mean(Row& row, const Term& term) {
+  return row_sum<T>(row, term) / static_cast<T>(row.length());
+}
+
+template <typename T, typename Row, typename Term>
+OPFORGE_HOST_DEVICE T row_amax(Row& row, const Term& term) {
+  return row.reduce(Extreme<T, true>(), term);
+}
+
+template <typename T, typename Row, typename Term>
+OPFORGE_HOST_DEVICE T row_amin(Row& row, const Term& term) {
+  return row.reduce(Extreme<T, false>(), term);
+}
+
+template <int kResult, typename Row, typename Term>
+OPFORGE_HOST_DEVICE void store_result(Row& row, const Term& term) {
+  row.template store<kResult>(term);
+}
+
+template <typename T>
+OPFORGE_HOST_DEVICE T subtract_unfused(T a, T b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kSame<T, float>) {
+    return __fsub_rn(a, b);
+  } else if constexpr (kSame<T, double>) {
+    return __dsub_rn(a, b);
+  } else {
+    return a - b;
+  }
+#else
+  const volatile T rounded = a;
+  return rounded - b;
+#endif
+}
+
+OPFORGE_HOST_DEVICE float epsilon_of(float /*x*/) { return 0x1p-23F; }
+OPFORGE_HOST_DEVICE double epsilon_of(double /*x*/) { return 0x1p-52; }
+
+}  // namespace opforge

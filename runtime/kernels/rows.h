@@ -1,0 +1,46 @@
+// What the kernel takes that runs an op by rows.
+#pragma once
+
+#include "../core/problem.h"
+#include "bounds.h"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace rows {
+
+constexpr int kRunLength = 8;
+constexpr int kMostThreads = 512;
+
+// A thread holds up to 128 bytes of the inputs that differ from row to row.
+template <typename... In>
+OPFORGE_HOST_DEVICE constexpr int count_runs(InputList<In...> /*inputs*/) {
+  const int bytes = (0 + ... + (In::kByRow && In::kByColumn ? sizeof(typename In::Element) : 0));
+  return bytes <= 4 ? 4 : bytes <= 8 ? 2 : 1;
+}
+
+template <typename Epilogue>
+constexpr int kRuns = count_runs(typename Epilogue::Inputs{});
+
+struct Operand {
+  Laid tensor;
+  bool by_vector;  // every whole run is dense and aligned
+};
+
+template <typename Epilogue>
+struct Arguments {
+  Epilogue epilogue;
+  int64_t length;
+  Odometer rows;
+  Divisor row_threads;  // a power of two up to a warp, or whole warps
+  int block_rows;
+  Operand results[Epilogue::Results::kCount];
+  Operand inputs[Epilogue::Inputs::kSlots];
+};
+
+// With `kHolds` a row fits in its threads' registers; otherwise each pass reads it again.
+template <typename Epilogue, bool kHolds>
+struct Passes : Arguments<Epilogue> {
+  using Bounds = BlockBounds<kMostThreads>;
+};
+
+}  // namespace rows
+}  // namespace opforge

@@ -1,0 +1,53 @@
+// Runs an op with reductions or several results on the GPU.
+#pragma once
+
+#include "../kernels/rows.h"
+#include "device.h"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace rows {
+
+template <typename T>
+Operand describe(const Laid& tensor) {
+  bool aligned = reinterpret_cast<uintptr_t>(tensor.data) % (kRunLength * sizeof(T)) == 0;
+  for (const int64_t stride : tensor.strides) aligned = aligned && stride % kRunLength == 0;
+  return {tensor, aligned && tensor.channel_stride == 1};
+}
+
+template <typename... Each, int... kPosition>
+void describe_all(InputList<Each...> /*list*/, Indices<kPosition...> /*positions*/,
+                  [[maybe_unused]] const Laid* tensors, [[maybe_unused]] Operand* operands) {
+  ((operands[kPosition] = describe<typename Each::Element>(tensors[kPosition])), ...);
+}
+
+inline int count_row_threads(int64_t wanted) {
+  if (wanted > kWarpSize) return round_up(static_cast<int>(smaller<int64_t>(wanted, kMostThreads)), kWarpSize);
+  int threads = 1;
+  while (threads < wanted) threads *= 2;
+  return threads;
+}
+
+}  // namespace rows
+
+template <typename Launcher, typename Epilogue>
+void launch(const Launcher& launcher, const Epilogue& epilogue, const RowProblem& problem) {
+  using Inputs = typename Epilogue::Inputs;
+  using Results = typename Epilogue::Results;
+  constexpr int kLeastBlockThreads = 128;
+  const auto wanted = ceil_div<int64_t>(problem.length, rows::kRuns<Epilogue> * rows::kRunLength);
+  const int threads = rows::count_row_threads(wanted);
+  rows::Arguments<Epilogue> arguments = {epilogue, problem.length, Odometer(problem.sizes, problem.sizes),
+                                         Divisor(threads), larger(kLeastBlockThreads / threads, 1)};
+  rows::describe_all(Results{}, typename Results::Positions{}, problem.results, arguments.results);
+  rows::describe_all(Inputs{}, typename Inputs::Positions{}, problem.inputs, arguments.inputs);
+
+  Grid grid = {ceil_div(problem.rows(), arguments.block_rows)};
+  grid.threads = threads * arguments.block_rows;
+  if (wanted <= threads) {
+    launcher.launch(grid, rows::Passes<Epilogue, true>{arguments});
+  } else {
+    launcher.launch(grid, rows::Passes<Epilogue, false>{arguments});
+  }
+}
+
+}  // namespace opforge
