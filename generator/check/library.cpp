@@ -1,6 +1,7 @@
 #include "check/library.h"
 
 #include <algorithm>
+#include <cctype>
 #include <tuple>
 
 #include "check/body.h"
@@ -27,7 +28,10 @@ void check_library_name(const std::string& name) {
                                "digits and _ that starts with a letter"),
                            hint);
   }
-  if (is_one_of(name, kTakenLibraryNames)) {
+  // pip takes no notice of capitals, or of a _ at the end, and would replace these packages.
+  std::string package = name.substr(0, name.find_last_not_of('_') + 1);
+  for (char& c : package) c = static_cast<char>(std::tolower(c));
+  if (is_one_of(name, kTakenLibraryNames) || is_one_of(package, "torch opforge")) {
     throw DescriptionError(std::nullopt, cat("the library name '", name, "' is taken"), hint);
   }
 }

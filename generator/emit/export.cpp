@@ -35,7 +35,8 @@ std::string emit_mentions(const Library& library, const PlannedOp& planned) {
 Files emit_export(const Library& library) {
   const std::vector<PlannedOp> ops = plan_ops(library);
   Files files = emit_headers(library, ops, Binding::kDriver);
-  CppScope scope;
+  Strings taken;
+  for (const Op& op : library.ops) taken.push_back(op.name);
   Strings includes;
   Strings functions;
   Strings names;
@@ -43,7 +44,7 @@ Files emit_export(const Library& library) {
   for (const PlannedOp& planned : ops) {
     includes.push_back("#include " + quote(epilogue_header(*planned.op)));
     functions.push_back(emit_op(library, planned, Binding::kDriver));
-    names.push_back(cat("inline constexpr auto& ", scope.declare(planned.op->name),
+    names.push_back(cat("inline constexpr auto& ", taken.emplace_back(public_name(planned.op->name, taken)),
                         " = ::opforge::", library_namespace(library), "::", op_namespace(*planned.op), "::run;"));
     mentions.push_back(emit_mentions(library, planned));
   }
@@ -52,7 +53,7 @@ Files emit_export(const Library& library) {
 
   const Fields fields = {{"library", library.name},
                          {"namespace", library_namespace(library)},
-                         {"public_namespace", CppScope().declare(library.name)},
+                         {"public_namespace", public_name(library.name, {})},
                          {"probe", "probe_" + hash_of(sources)},
                          {"includes", join(includes, "\n")},
                          {"ops", join(functions, "\n")},

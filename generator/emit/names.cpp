@@ -46,9 +46,21 @@ std::string CppScope::declare(const std::string& wish) {
   return name;
 }
 
+std::string public_name(const std::string& name, const Strings& neighbours) {
+  const bool is_capitals = name.size() > 1 && std::ranges::none_of(name, [](char c) { return c >= 'a' && c <= 'z'; });
+  if (!is_capitals && name != "Module" && !is_one_of(name, kKeywords) && !is_one_of(name, kMacros)) return name;
+  std::string escaped = name + "_";
+  while (std::ranges::count(neighbours, escaped) > 0) escaped += '_';
+  return escaped;
+}
+
 std::string library_namespace(const Library& library) { return library.name + "_library"; }
 std::string op_namespace(const Op& op) { return op.name + "_op"; }
 std::string epilogue_header(const Op& op) { return op.name + "_epilogue.h"; }
-std::string kernel_source(const Op& op) { return op.name + "_kernel.cu"; }
+
+// Object files are named for their sources' stems, and the binding has the library's.
+std::string kernel_source(const Library& library, const Op& op) {
+  return cat(op.name, op.name + "_kernel" == library.name ? "_kernels.cu" : "_kernel.cu");
+}
 
 }  // namespace opforge::gen

@@ -19,9 +19,12 @@ class CppScope {
   std::set<std::string> taken_;
 };
 
+// What a C++ caller writes: the name itself wherever that can be, and never a neighbour's.
+std::string public_name(const std::string& name, const Strings& neighbours);
+
 std::string library_namespace(const Library& library);
 std::string op_namespace(const Op& op);
 std::string epilogue_header(const Op& op);
-std::string kernel_source(const Op& op);
+std::string kernel_source(const Library& library, const Op& op);
 
 }  // namespace opforge::gen

@@ -62,9 +62,9 @@ Files emit_project(const Library& library, Binding binding) {
   Strings quoted_kernels;
   for (const PlannedOp& planned : ops) {
     const Op& op = *planned.op;
-    files[kernel_source(op)] = emit_kernel(library, planned);
-    kernels.push_back(kernel_source(op));
-    quoted_kernels.push_back(quote(kernel_source(op)) + ",");
+    files[kernel_source(library, op)] = emit_kernel(library, planned);
+    kernels.push_back(kernel_source(library, op));
+    quoted_kernels.push_back(quote(kernel_source(library, op)) + ",");
   }
   files[library.name + ".cpp"] = emit_binding(library, ops, binding);
   files[library.name + "/__init__.py"] = emit_package_init(library);

@@ -49,7 +49,7 @@ Strings add_units(const Library& library, Files& files, Binding binding) {
     const Strings own = {epilogues.emplace_back(epilogue_header(*planned.op))};
     for (const KernelInstance& instance : planned.instances) {
       units.push_back(
-          describe_unit(kernel_source(*planned.op), own, {cat("-DOPFORGE_ONLY_VARIANT=", instance.variant)}));
+          describe_unit(kernel_source(library, *planned.op), own, {cat("-DOPFORGE_ONLY_VARIANT=", instance.variant)}));
     }
     if (binding != Binding::kStable) continue;
     const std::string part = planned.op->name + "-binding.cpp";

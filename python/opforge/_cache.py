@@ -147,9 +147,10 @@ def _remove(entry: Entry) -> bool:
 def trim(limit: int, keep: Path) -> None:
     found = entries()
     excess = sum(entry.size for entry in found) - limit
+    newest_log = [entry.path for entry in found if entry.path.suffix == ".log"][-1:]  # an error may be naming it
     for entry in found:
         with contextlib.suppress(OSError):  # another user's
-            if excess > 0 and entry.path != keep and _remove(entry):
+            if excess > 0 and entry.path not in (keep, *newest_log) and _remove(entry):
                 excess -= entry.size
 
 

@@ -1,6 +1,7 @@
 """The opforge command. Each command imports PyTorch only if it needs it."""
 
 import argparse
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -8,6 +9,13 @@ from pathlib import Path
 
 from . import _cache, _generator
 from ._errors import OpforgeError
+
+
+def run_command() -> int:
+    for request in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(request) == signal.SIG_DFL:  # an exception stops the compilers too
+            signal.signal(request, lambda number, _: sys.exit(128 + number))
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,9 +1,11 @@
 """Runs compilers side by side, as many as the cores and the memory allow."""
 
 import contextlib
+import fcntl
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +19,7 @@ from . import _cache
 from ._errors import BuildError
 
 GIB = 2**30
+_IN_USE = ".opforge-build"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,13 @@ def workshop(files: Mapping[str, str]) -> Iterator[Path]:
     try:
         usual = tempfile.gettempdir()
         parent = usual if re.fullmatch(r"[\w/.+-]+", os.path.realpath(usual), re.ASCII) else "/tmp"
-        with tempfile.TemporaryDirectory(prefix="opforge-", dir=parent, ignore_cleanup_errors=True) as name:
+        _sweep(Path(parent))
+        with (
+            tempfile.TemporaryDirectory(prefix="opforge-", dir=parent, ignore_cleanup_errors=True) as name,
+            Path(name, _IN_USE).open("w") as mark,
+        ):
+            with contextlib.suppress(OSError):
+                fcntl.flock(mark, fcntl.LOCK_EX)
             for path, text in files.items():
                 Path(name, path).parent.mkdir(parents=True, exist_ok=True)
                 Path(name, path).write_text(text, encoding="utf-8")
@@ -40,6 +49,15 @@ def workshop(files: Mapping[str, str]) -> Iterator[Path]:
     except OSError as error:
         place = error.filename or "the temporary directory"
         raise BuildError(f"cannot build in {place}: {error.strerror}; set TMPDIR to another place") from None
+
+
+def _sweep(parent: Path) -> None:
+    """Removes what killed builds left. A mark that is new may be about to be locked."""
+    for path in parent.glob(f"opforge-*/{_IN_USE}"):
+        with contextlib.suppress(OSError), path.open("r+") as mark:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.time() - path.stat().st_mtime > 60:
+                shutil.rmtree(path.parent)
 
 
 def available_memory(root: Path = Path("/")) -> int:

@@ -1,6 +1,7 @@
 """Registers built libraries with PyTorch, and swaps them when a description changes."""
 
 import ctypes
+import os
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,14 +27,17 @@ class _Namespace:
 
 
 _namespaces: dict[str, _Namespace] = {}
-_lock = threading.RLock()
+_lock = threading.Lock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def load_description(description: _generator.Description, binding: _generator.Binding | None = None) -> Any:
     bundle = _generator.bundle(description, binding or default_binding())
     with _lock:
         _check_names_are_free(bundle)
-        path, kernels = _open(bundle)
+    path, kernels = _open(bundle)  # may take long, so other threads go on
+    with _lock:
+        _check_names_are_free(bundle)
         if bundle.library not in _namespaces:
             _namespaces[bundle.library] = _Namespace(torch.library.Library(bundle.library, "FRAGMENT"))  # type: ignore[no-untyped-call]
         if _namespaces[bundle.library].path != path:

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import secrets
+import sys
 import zipfile
 from pathlib import Path
 
@@ -30,6 +31,8 @@ def build_wheel(description: _generator.Description, directory: Path, architectu
     if not re.fullmatch(_NORMAL_VERSION, version):
         raise BuildError(f"'{version}' is not a version in Python's normal form, such as 1.2.0, 2.0rc1 or 1.0+cu13")
     bundle = _generator.bundle(description, "stable")
+    if bundle.library in sys.stdlib_module_names:
+        raise BuildError(f"`import {bundle.library}` gives Python's own module, not a wheel's; rename the description")
     if default_binding() != "stable":
         raise BuildError(f"a wheel needs the stable ABI of PyTorch 2.10 or later, but this is {torch.__version__}")
     toolchain = _choose_toolchain(architectures)

@@ -82,6 +82,27 @@ TEST_CASE("a docstring reaches no file but the stubs, and stays a string there",
   CHECK(contains(files.at("lib/__init__.pyi"), R"("    MARK \"\"\" */ {{library}} \\\n")"));
 }
 
+TEST_CASE("an export keeps each op's name where C++ allows, and never gives it another's", "[generator]") {
+  std::string text;
+  for (const char* name : {"gelu", "gelu_", "new", "new_", "Scale", "EOF"})
+    text += cat("def ", name, "(x: int8[N]) -> int8: return x\n");
+  const std::string header = generate(text, Binding::kDriver).at("lib.hpp");
+  for (const auto& [name, op] : Fields{{"gelu", "gelu"},
+                                       {"gelu_", "gelu_"},
+                                       {"new__", "new"},
+                                       {"new_", "new_"},
+                                       {"Scale", "Scale"},
+                                       {"EOF_", "EOF"}}) {
+    CHECK(contains(header, cat("auto& ", name, " = ::opforge::lib_library::", op, "_op::run;")));
+  }
+}
+
+TEST_CASE("no two sources share a stem, and no library would replace PyTorch", "[generator]") {
+  const std::string text = "def f(x: int8[N]) -> int8: return x";
+  CHECK(compile("f_kernel", Source("f_kernel.op", text), Binding::kStable).files.contains("f_kernels.cu"));
+  CHECK(contains(diagnose(text, "Torch_"), "is taken"));
+}
+
 TEST_CASE("a template indents a block, and drops an empty one", "[generator]") {
   CHECK(substitute("a {{x}}\n  {{block}}\n  {{none}}\nb{{{x}}}\n",
                    {{"x", "{{none}}"}, {"block", "1\n\n2"}, {"none", ""}}) == "a {{none}}\n  1\n\n  2\nb{{{none}}}\n");

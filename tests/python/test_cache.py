@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import opforge
@@ -74,8 +75,46 @@ def test_a_killed_build_leaves_nothing_in_the_way(compilers, tmp_path):
     victim.kill()
     assert victim.wait() == -signal.SIGKILL
     assert list(_cache.cache_directory().glob("*.lock"))
-    run_python(LOAD)
+    (mark,) = tmp_path.glob("opforge-*/.opforge-build")
+    os.utime(mark, (0, 0))
+    run_python(LOAD, TMPDIR=tmp_path)
+    assert not mark.exists()
     assert {path.suffix for path in _cache.cache_directory().iterdir()} == {".o", ".so"}
+
+
+def test_a_terminated_command_takes_its_compilers_with_it(compilers, tmp_path):
+    compilers.wrap(
+        compilers.cxx, "false", first=f'[ "$1" = --version ] && exit; echo $$ >> "{tmp_path}/pids"; exec sleep 100'
+    )
+    (tmp_path / "cached.op").write_text(DOUBLE)
+    command = [sys.executable, "-m", "opforge", "wheel", "cached.op", "-o", "dist", "--arch", "cpu"]
+    victim = subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path), "MAX_JOBS": "1"})
+    while not (tmp_path / "pids").exists():
+        assert victim.poll() is None
+        time.sleep(0.1)
+    time.sleep(0.5)
+    victim.terminate()
+    assert victim.wait() == 128 + signal.SIGTERM
+    assert not Path("/proc", (tmp_path / "pids").read_text().strip()).exists()
+    assert not list(tmp_path.glob("opforge-*"))
+
+
+def test_a_build_holds_up_no_other_library(compilers):
+    opforge.load_inline("finished", DOUBLE)
+    compilers.wrap(
+        compilers.cxx,
+        shutil.which("c++"),
+        first=f'[ "$1" = --version ] || until [ -e "{compilers.log}.go" ]; do sleep 0.1; done',
+    )
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(opforge.load_inline, "unfinished", DOUBLE)
+        try:
+            while not slow.done() and not list(_cache.cache_directory().glob("unfinished-*.lock")):
+                time.sleep(0.01)
+            assert pool.submit(opforge.load_inline, "finished", DOUBLE).result(60) is torch.ops.finished
+        finally:
+            Path(f"{compilers.log}.go").touch()
+        assert slow.result() is torch.ops.unfinished
 
 
 def test_sixteen_processes_compile_once(compilers):
@@ -188,7 +227,8 @@ def test_the_size_is_bounded_and_other_files_are_left_alone(compilers, monkeypat
         assert sorted(path.name for path in directory.iterdir()) == [library.with_suffix(".lock").name, "mine-1.so"]
 
 
-def test_a_failed_build_shows_its_first_error_and_its_log(compilers):
+def test_a_failed_build_shows_its_first_error_and_its_log(compilers, monkeypatch):
+    monkeypatch.setenv("OPFORGE_CACHE_MB", "0")
     broken = bundle()
     broken.files["double_epilogue.h"] += "int first = nowhere;\nint second = elsewhere;\n"
     with pytest.raises(BuildError) as failure:

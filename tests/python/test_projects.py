@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 from opforge import _generator
-from support import DESCRIPTIONS, ROOT, run_python
+from support import DESCRIPTIONS, ROOT, run_python, write_script
 
 PLAIN_LOAD = """
 import sys
@@ -72,6 +72,18 @@ assert mylib.gemm(a.to("meta"), a.T.to("meta")).shape == (2, 2)
         ["nm", "-DC", "--defined-only", *(tmp_path / "site").glob("mylib/*.so")], text=True
     )
     assert not [line for line in symbols.splitlines() if line.split(maxsplit=2)[2].startswith("opforge::")]
+
+
+def test_installing_again_without_ninja_builds_again(tmp_path, monkeypatch):
+    write_script(tmp_path / "ninja", "exit 1")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    for added in (1, 100):
+        text = f"def f(x: int8[N]) -> int8: return x + {added}".encode()
+        _generator.generate(_generator.Description("again", "again.op", text), "stable", tmp_path / "project")
+        pip_install(tmp_path / "project", tmp_path / f"site{added}")
+    code = "import again, torch; assert again.f(torch.zeros(1, dtype=torch.int8)).item() == 100"
+    run_python(code, PYTHONPATH=tmp_path / "site100")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -166,6 +166,11 @@ def test_bad_options_are_named(tmp_path, capsys, nvcc, options, message):
     assert not (tmp_path / "dist").exists()
 
 
+def test_a_name_that_could_never_be_imported_is_refused(tmp_path, capsys):
+    assert make_wheel(tmp_path, name="signal") == 1
+    assert "gives Python's own module" in capsys.readouterr().err
+
+
 @pytest.mark.gpu
 def test_a_wheel_passes_verify(tmp_path):
     """OPFORGE_TEST_WHEELS names a directory of wheels of ops/ that were built elsewhere."""
