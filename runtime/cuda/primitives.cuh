@@ -58,6 +58,17 @@ OPFORGE_DEVICE Packed<T, kCount> round_all_to(const From (&values)[kCount]) {
         asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(packed.words[i / 2]) : "f"(values[i]), "f"(values[i + 1]));
       }
     }
+  } else if constexpr (kSame<From, float> && kIsFloat8<T> && __CUDA_ARCH__ >= 890) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      uint16_t pair;
+      if constexpr (kSame<T, float8_e4m3fn>) {
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(values[i]), "f"(values[i + 1]));
+      } else {
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(values[i]), "f"(values[i + 1]));
+      }
+      packed.words[i / 4] |= uint32_t{pair} << i % 4 * 8;
+    }
   } else if constexpr (kSame<From, float> && (kSame<T, int8_t> || kSame<T, uint8_t>)) {
     // Each step shifts the word up and puts two more results below.
 #pragma unroll

@@ -9,16 +9,24 @@ namespace opforge OPFORGE_HIDDEN {
 namespace rows {
 
 // A thread's runs within one stretch of its row. Neighbouring threads take neighbouring runs.
+template <bool kIsPlain>
 struct Share {
-  int64_t first;
+  Either<kIsPlain, int, int64_t> first;
   int step;
   int left;  // of the row, from `first` on, as far as the stretch goes
 
   OPFORGE_DEVICE int count(int run) const { return left - run * step; }
+  OPFORGE_DEVICE bool is_vector(const Operand& operand, int run) const {
+    return kIsPlain || (operand.by_vector && count(run) >= kRunLength);
+  }
 
   template <typename T>
   OPFORGE_DEVICE T* in(const Operand& operand, T* row, int run) const {
-    return row + (first + run * step) * (operand.by_vector ? 1 : operand.tensor.channel_stride);
+    if constexpr (kIsPlain) {
+      return row + first + run * step;
+    } else {
+      return row + (first + run * step) * operand.tensor.channel_stride;
+    }
   }
 };
 
@@ -35,12 +43,14 @@ class Reader {
     if (!In::kByColumn && row.inside && input.tensor.data != nullptr) held_[0] = *reinterpret_cast<const Run*>(row_);
   }
 
-  OPFORGE_DEVICE void fetch(const Share& share) {
+  template <typename Part>
+  OPFORGE_DEVICE void fetch(const Part& share) {
 #pragma unroll
     for (int run = 0; kIsHeld && run < kCount; ++run) held_[run] = load(share, run);
   }
 
-  OPFORGE_DEVICE Run at(const Share& share, int run) const {
+  template <typename Part>
+  OPFORGE_DEVICE Run at(const Part& share, int run) const {
     return !In::kByColumn ? held_[0] : kIsHeld ? held_[run % kSlots] : load(share, run);
   }
 
@@ -51,11 +61,12 @@ class Reader {
   static constexpr bool kIsHeld = In::kByRow && In::kByColumn;
   static constexpr int kSlots = kIsHeld ? kCount : 1;
 
-  OPFORGE_DEVICE Run load(const Share& share, int run) const {
+  template <typename Part>
+  OPFORGE_DEVICE Run load(const Part& share, int run) const {
     Run elements = {};
     if (input_.tensor.data == nullptr || share.count(run) <= 0) return elements;
     const T* source = share.in(input_, row_, run);
-    if (input_.by_vector && share.count(run) >= kRunLength) return *reinterpret_cast<const Run*>(source);
+    if (share.is_vector(input_, run)) return *reinterpret_cast<const Run*>(source);
 #pragma unroll
     for (int i = 0; In::kByColumn && i < kRunLength; ++i, source += input_.tensor.channel_stride) {
       elements.fill(i, i < share.count(run) ? *source : T{});
@@ -79,39 +90,44 @@ OPFORGE_DEVICE void evaluate_run(Value (&values)[kRunLength], const Term& term, 
   for (int i = 0; i < kRunLength; ++i) values[i] = term(element_of(runs, i)...);
 }
 
-// Every thread of the block calls this, and each gets its own row's total.
 template <typename How, typename T>
-OPFORGE_DEVICE T combine_threads(T total, const Divisor& row_threads) {
-  __shared__ T of_warps[kMostThreads / kWarpSize];
-  const int threads = row_threads.value();
+OPFORGE_DEVICE T combine_lanes(T total, int lanes) {
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    if (distance < threads) total = How::combine(total, __shfl_xor_sync(~0U, total, distance));
+    if (distance < lanes) total = How::combine(total, __shfl_xor_sync(~0U, total, distance));
   }
-  if (threads <= kWarpSize) return total;
-  __syncthreads();  // the pass before may still be reading
-  if (lane_index() == 0) of_warps[threadIdx.x / kWarpSize] = total;
-  __syncthreads();
-  const T* own = of_warps + row_threads.divide(threadIdx.x).quotient * (threads / kWarpSize);
-  total = own[0];
-#pragma unroll 4
-  for (int warp = 1; warp < threads / kWarpSize; ++warp) total = How::combine(total, own[warp]);
   return total;
 }
 
-template <typename Epilogue, bool kHolds, typename Inputs = typename Epilogue::Inputs,
+// Every thread of the block calls this, and each gets its own row's total. Passes take two buffers in turn, because
+// a warp may still be reading the one before.
+template <typename How, typename T>
+OPFORGE_DEVICE T combine_threads(T total, int threads, int thread, int pass) {
+  constexpr int kMostWarps = kMostThreads / kWarpSize;
+  __shared__ T of_warps[2][kMostWarps];
+  if (threads <= kWarpSize) return combine_lanes<How>(total, threads);
+  total = combine_lanes<How>(total, kWarpSize);
+  if (lane_index() == 0) of_warps[pass % 2][threadIdx.x / kWarpSize] = total;
+  __syncthreads();
+  const unsigned warp = threadIdx.x % kMostWarps;
+  const T* own = of_warps[pass % 2] + (threadIdx.x - thread) / kWarpSize;
+  return combine_lanes<How>(warp * kWarpSize < threads ? own[warp] : How::start(), kMostWarps);
+}
+
+template <typename Epilogue, bool kIsPlain, typename Inputs = typename Epilogue::Inputs,
           typename Positions = typename Inputs::Positions>
 class SharedRow;
 
-template <typename Epilogue, bool kHolds, typename... In, int... kPosition>
-class SharedRow<Epilogue, kHolds, InputList<In...>, Indices<kPosition...>> : Reader<kPosition, In, kRuns<Epilogue>>... {
+template <typename Epilogue, bool kIsPlain, typename... In, int... kPosition>
+class SharedRow<Epilogue, kIsPlain, InputList<In...>, Indices<kPosition...>>
+    : Reader<kPosition, In, kRuns<Epilogue>>... {
  public:
   OPFORGE_DEVICE SharedRow(const Arguments<Epilogue>& arguments, const Odometer::Digits& row, int thread)
       : Reader<kPosition, In, kCount>(arguments.inputs[kPosition], row)...,
         arguments_(arguments),
         row_(row),
         thread_(thread) {
-    if constexpr (kHolds) (Reader<kPosition, In, kCount>::fetch(share_from(0)), ...);
+    if (fits()) (Reader<kPosition, In, kCount>::fetch(share_from(0)), ...);
   }
 
   OPFORGE_DEVICE int64_t length() const { return arguments_.length; }
@@ -119,22 +135,23 @@ class SharedRow<Epilogue, kHolds, InputList<In...>, Indices<kPosition...>> : Rea
   template <typename How, typename Term>
   OPFORGE_DEVICE auto reduce(How, const Term& term) {
     auto total = How::start();
-    for_each_share([&](const Share& share) {
+    for_each_share([&](const Share<kIsPlain>& share) {
       auto part = How::start();
 #pragma unroll
       for (int run = 0; run < kCount; ++run) {
         decltype(part) values[kRunLength];
         evaluate_run(values, term, Reader<kPosition, In, kCount>::at(share, run)...);
-        if (share.count(run) < kRunLength) {
+        if (!kIsPlain && share.count(run) < kRunLength) {
 #pragma unroll
           for (int i = 0; i < kRunLength; ++i) values[i] = i < share.count(run) ? values[i] : How::start();
         }
 #pragma unroll
-        for (int i = 0; i < kRunLength; ++i) part = How::combine(part, values[i]);
+        for (int i = 1; i < kRunLength; ++i) values[0] = How::combine(values[0], values[i]);
+        if (share.count(run) > 0) part = How::combine(part, values[0]);
       }
-      total = kHolds ? part : How::combine(total, part);
+      total = kIsPlain ? part : How::combine(total, part);
     });
-    return combine_threads<How>(total, arguments_.row_threads);
+    return combine_threads<How>(total, arguments_.row_threads.value(), thread_, passes_++);
   }
 
   template <int kResult, typename Term>
@@ -145,12 +162,12 @@ class SharedRow<Epilogue, kHolds, InputList<In...>, Indices<kPosition...>> : Rea
     const Operand& result = arguments_.results[kResult];
     T* row = static_cast<T*>(result.tensor.data) + row_.offset(result.tensor.strides);
     if constexpr (Result::kByColumn) {
-      for_each_share([&](const Share& share) {
+      for_each_share([&](const Share<kIsPlain>& share) {
 #pragma unroll
         for (int run = 0; run < kCount; ++run) {
           Value values[kRunLength];
           evaluate_run(values, term, Reader<kPosition, In, kCount>::at(share, run)...);
-          store_run(result, share.in(result, row, run), share.count(run), round_all_to<T>(values));
+          store_run(result, share, run, row, round_all_to<T>(values));
         }
       });
     } else if (row_.inside && thread_ == 0) {
@@ -161,49 +178,56 @@ class SharedRow<Epilogue, kHolds, InputList<In...>, Indices<kPosition...>> : Rea
  private:
   static constexpr int kCount = kRuns<Epilogue>;
 
+  OPFORGE_DEVICE bool fits() const { return kIsPlain || length() <= kCount * step(); }
   OPFORGE_DEVICE int step() const { return arguments_.row_threads.value() * kRunLength; }
 
-  OPFORGE_DEVICE Share share_from(int64_t start) const {
+  OPFORGE_DEVICE Share<kIsPlain> share_from(int64_t start) const {
     const int stretch = row_.inside ? static_cast<int>(smaller<int64_t>(length() - start, kCount * step())) : 0;
-    return {start + thread_ * kRunLength, step(), stretch - thread_ * kRunLength};
+    return {static_cast<decltype(Share<kIsPlain>::first)>(start + thread_ * kRunLength), step(),
+            stretch - thread_ * kRunLength};
   }
 
   template <typename Visit>
   OPFORGE_DEVICE void for_each_share(const Visit& visit) {
-    if constexpr (kHolds) {
+    if constexpr (kIsPlain) {
       visit(share_from(0));
     } else {
 #pragma unroll 1
       for (int64_t start = 0; start < length(); start += kCount * step()) {
-        (Reader<kPosition, In, kCount>::fetch(share_from(start)), ...);
+        if (!fits()) (Reader<kPosition, In, kCount>::fetch(share_from(start)), ...);
         visit(share_from(start));
       }
     }
   }
 
   template <typename T>
-  static OPFORGE_DEVICE void store_run(const Operand& result, T* out, int count, const Packed<T, kRunLength>& run) {
-    if (result.by_vector && count >= kRunLength) {
-      *reinterpret_cast<Packed<T, kRunLength>*>(out) = run;
+  static OPFORGE_DEVICE void store_run(const Operand& result, const Share<kIsPlain>& share, int run, T* row,
+                                       const Packed<T, kRunLength>& elements) {
+    T* out = share.in(result, row, run);
+    if (share.is_vector(result, run)) {
+      if (share.count(run) > 0) *reinterpret_cast<Packed<T, kRunLength>*>(out) = elements;
       return;
     }
 #pragma unroll
     for (int i = 0; i < kRunLength; ++i, out += result.tensor.channel_stride) {
-      if (i < count) *out = run[i];
+      if (i < share.count(run)) *out = elements[i];
     }
   }
 
   const Arguments<Epilogue>& arguments_;
   Odometer::Digits row_;
   int thread_;
+  int passes_ = 0;
 };
 
-template <typename Epilogue, bool kHolds>
-OPFORGE_DEVICE void run(const Passes<Epilogue, kHolds>& arguments) {
+template <typename Epilogue, bool kIsPlain>
+OPFORGE_DEVICE void run(const Passes<Epilogue, kIsPlain>& arguments) {
   const Divisor::Result place = arguments.row_threads.divide(threadIdx.x);
-  const Odometer::Digits digits = arguments.rows[blockIdx.x * arguments.block_rows + place.quotient];
+  const int number = blockIdx.x * arguments.block_rows + place.quotient;
+  const Odometer::Digits digits =
+      kIsPlain ? Odometer::Digits{{0, 0, 0, number}, number < arguments.rows.limit(3)} : arguments.rows[number];
   await_previous_kernel();
-  SharedRow<Epilogue, kHolds> row(arguments, digits, place.remainder);
+  SharedRow<Epilogue, kIsPlain> row(arguments, digits, place.remainder);
   arguments.epilogue(row);
 }
 

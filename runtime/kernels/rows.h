@@ -36,8 +36,9 @@ struct Arguments {
   Operand inputs[Epilogue::Inputs::kSlots];
 };
 
-// With `kHolds` a row fits in its threads' registers; otherwise each pass reads it again.
-template <typename Epilogue, bool kHolds>
+// Nearly every call is plain, which is spared most index arithmetic: its rows fit in their threads' registers, lie one
+// stride apart, and consist of whole runs that are dense and aligned in every tensor.
+template <typename Epilogue, bool kIsPlain>
 struct Passes : Arguments<Epilogue> {
   using Bounds = BlockBounds<kMostThreads>;
 };

@@ -14,10 +14,12 @@ Operand describe(const Laid& tensor) {
   return {tensor, aligned && tensor.channel_stride == 1};
 }
 
+// Returns whether all that run along the rows do so by vector.
 template <typename... Each, int... kPosition>
-void describe_all(InputList<Each...> /*list*/, Indices<kPosition...> /*positions*/,
+bool describe_all(InputList<Each...> /*list*/, Indices<kPosition...> /*positions*/,
                   [[maybe_unused]] const Laid* tensors, [[maybe_unused]] Operand* operands) {
   ((operands[kPosition] = describe<typename Each::Element>(tensors[kPosition])), ...);
+  return ((!Each::kByColumn || tensors[kPosition].data == nullptr || operands[kPosition].by_vector) && ...);
 }
 
 inline int count_row_threads(int64_t wanted) {
@@ -38,12 +40,15 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const RowProblem
   const int threads = rows::count_row_threads(wanted);
   rows::Arguments<Epilogue> arguments = {epilogue, problem.length, Odometer(problem.sizes, problem.sizes),
                                          Divisor(threads), larger(kLeastBlockThreads / threads, 1)};
-  rows::describe_all(Results{}, typename Results::Positions{}, problem.results, arguments.results);
-  rows::describe_all(Inputs{}, typename Inputs::Positions{}, problem.inputs, arguments.inputs);
+  const bool writes_vectors =
+      rows::describe_all(Results{}, typename Results::Positions{}, problem.results, arguments.results);
+  const bool reads_vectors =
+      rows::describe_all(Inputs{}, typename Inputs::Positions{}, problem.inputs, arguments.inputs);
 
   Grid grid = {ceil_div(problem.rows(), arguments.block_rows)};
   grid.threads = threads * arguments.block_rows;
-  if (wanted <= threads) {
+  if (wanted <= threads && problem.rows() == problem.sizes[3] && problem.length % rows::kRunLength == 0 &&
+      reads_vectors && writes_vectors) {
     launcher.launch(grid, rows::Passes<Epilogue, true>{arguments});
   } else {
     launcher.launch(grid, rows::Passes<Epilogue, false>{arguments});

@@ -10,7 +10,7 @@ from torch import bfloat16, float16, float32, float64, int8
 from torch.nn import functional
 
 # Each way of sharing a row: one thread, part of a warp, several warps, a whole block, and too long to hold.
-LENGTHS = [1, 7, 40, 1000, 1025, 4096, 5120, 16384, 16385, 70001]
+LENGTHS = [1, 7, 40, 200, 1000, 1025, 4096, 5120, 16384, 16385, 70001]
 
 
 @pytest.mark.parametrize("length", LENGTHS)
