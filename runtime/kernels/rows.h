@@ -40,7 +40,7 @@ struct Arguments {
 // stride apart, and consist of whole runs that are dense and aligned in every tensor.
 template <typename Epilogue, bool kIsPlain>
 struct Passes : Arguments<Epilogue> {
-  using Bounds = BlockBounds<kMostThreads>;
+  using Bounds = BlockBounds<kMostThreads, kIsPlain ? 0 : 1>;
 };
 
 }  // namespace rows
