@@ -8,7 +8,7 @@ namespace opforge OPFORGE_HIDDEN {
 
 constexpr int kWarpSize = 32;
 
-// With no number of resident blocks, the compiler takes as many registers as it likes.
+// With no number of resident blocks, the compiler chooses how many registers to take.
 template <int kBlockThreads, int kResidentBlocks = 0, int kMostSharedBytes = 0, int kMostCluster = 1>
 struct BlockBounds {
   static constexpr int kThreads = kBlockThreads;

@@ -10,15 +10,20 @@ namespace rows {
 constexpr int kRunLength = 8;
 constexpr int kMostThreads = 512;
 
-// A thread holds up to 128 bytes of the inputs that differ from row to row.
+// Of one element of each input that differs from row to row.
 template <typename... In>
-OPFORGE_HOST_DEVICE constexpr int count_runs(InputList<In...> /*inputs*/) {
-  const int bytes = (0 + ... + (In::kByRow && In::kByColumn ? sizeof(typename In::Element) : 0));
-  return bytes <= 4 ? 4 : bytes <= 8 ? 2 : 1;
+OPFORGE_HOST_DEVICE constexpr int count_held_bytes(InputList<In...> /*inputs*/) {
+  return (0 + ... + (In::kByRow && In::kByColumn ? sizeof(typename In::Element) : 0));
 }
 
 template <typename Epilogue>
-constexpr int kRuns = count_runs(typename Epilogue::Inputs{});
+constexpr int kHeldBytes = count_held_bytes(typename Epilogue::Inputs{});
+
+// A thread holds about 128 bytes at most.
+template <typename Epilogue>
+constexpr int kRuns = kHeldBytes<Epilogue> <= 4   ? 4
+                      : kHeldBytes<Epilogue> <= 8 ? 2
+                                                  : 1;
 
 struct Operand {
   Laid tensor;
@@ -40,7 +45,8 @@ struct Arguments {
 // stride apart, and consist of whole runs that are dense and aligned in every tensor.
 template <typename Epilogue, bool kIsPlain>
 struct Passes : Arguments<Epilogue> {
-  using Bounds = BlockBounds<kMostThreads, kIsPlain ? 0 : 1>;
+  // Left to itself the compiler may aim at two blocks, for which the general kernel would spill wider rows.
+  using Bounds = BlockBounds<kMostThreads, kIsPlain || kHeldBytes<Epilogue> <= 2 ? 0 : 1>;
 };
 
 }  // namespace rows
