@@ -78,14 +78,19 @@ std::span<const Function> all_reductions() {
   static const std::vector<Function> table = {
       {"sum", "", {kInput}, kKeep, "row_sum"},
       {"mean", "", {kInput}, kFloat, "row_mean"},
-      {"amax", "", {kInput}, kKeep, "row_amax"},
-      {"amin", "", {kInput}, kKeep, "row_amin"},
+      {"amax", "", {kInput}, kPick, "row_amax"},
+      {"amin", "", {kInput}, kPick, "row_amin"},
   };
   return table;
 }
 
 const Function& unfused_subtraction() {
   static const Function function = {"", "", {kInput, kOther}, kKeep, "subtract_unfused"};
+  return function;
+}
+
+const Function& weighting() {
+  static const Function function = {"", "", {kInput, kOther}, kKeep, "*"};
   return function;
 }
 

@@ -10,6 +10,7 @@ namespace opforge::gen {
 
 enum class TypeRule {
   kKeep,     // the operands' common type; bool counts as an integer
+  kPick,     // the operand's type, bool too
   kFloat,    // their common type, but at least a float
   kCompare,  // bool, from operands in their common type
   kSelect,   // a bool, then two values in their common type
@@ -43,6 +44,9 @@ std::span<const Function> all_reductions();
 
 // A subtraction that is never fused with a multiplication before it, so that a row's largest value gives exactly 0.
 const Function& unfused_subtraction();
+
+// A multiplication by a norm's weight. Unlike *, it refuses a tensor that is `= None`, which would count as 0.
+const Function& weighting();
 
 // The spacing at 1 of its operand's kind of float, which is rms_norm's default eps.
 const Function& machine_epsilon();

@@ -76,7 +76,7 @@ std::optional<ValueId> ExpressionChecker::call_norm(const CallSite& call) {
     throw DescriptionError(bound.back()->span, "eps must be a number");
   ValueId result =
       apply_named("mul", {rows, apply_named("rsqrt", {apply_named("add", {variance, eps}, span)}, span)}, span);
-  if (bound[2] != nullptr) result = apply_named("mul", {result, check_vector(*bound[2])}, bound[2]->span);
+  if (bound[2] != nullptr) result = apply(weighting(), {result, check_vector(*bound[2])}, bound[2]->span);
   return centres && bound[3] != nullptr ? apply_named("add", {result, check_vector(*bound[3])}, bound[3]->span)
                                         : result;
 }
@@ -86,7 +86,9 @@ ValueId ExpressionChecker::check_rows(const Expr& input, const Expr* dim, Span s
   const Shape& shape = shape_of(rows);
   if (shape.sizes.empty()) throw DescriptionError(span, "the reduced dimension needs a name", "as in [..., K]");
   if (dim == nullptr) return rows;
-  const std::optional<Literal> axis = as_literal(*dim);
+  const bool is_listed =
+      (dim->kind == Expr::Kind::kList || dim->kind == Expr::Kind::kTuple) && dim->children.size() == 1;
+  const std::optional<Literal> axis = as_literal(is_listed ? dim->children[0] : *dim);
   if (axis == Literal(int64_t{-1}) || (!shape.has_leading && axis == Literal(int64_t{shape.named_rank() - 1})))
     return rows;
   throw DescriptionError(dim->span, "dim must be -1: only the last dimension can be reduced",

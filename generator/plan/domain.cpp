@@ -33,23 +33,41 @@ std::vector<Axes> find_row_numbering_axes(const Body& body) {
   return found;
 }
 
+// The last axis that can run along the rows, or kUnitAxis.
+int find_row_axis(const Shape& shape, const Size& length, const Axes& numbering) {
+  int axis = shape.named_rank() - 1;
+  while (axis >= 0 && (shape.sizes[axis] != length || numbering.contains(axis))) --axis;
+  return axis >= 0 && !length.is_one() ? axis : kUnitAxis;
+}
+
+// The result's other axes, and where each of its axes lies once the row's is put after them.
+std::pair<Shape, AxisMap> set_row_apart(const Shape& shape, int row_axis) {
+  Shape rows = {.has_leading = shape.has_leading};
+  AxisMap axes;
+  for (int axis = 0; axis < shape.named_rank(); ++axis) {
+    const bool numbers_rows = axis != row_axis && !shape.sizes[axis].is_one();
+    axes.push_back(numbers_rows ? rows.named_rank() : kUnitAxis);
+    if (numbers_rows) rows.sizes.push_back(shape.sizes[axis]);
+  }
+  if (row_axis >= 0) axes[row_axis] = rows.named_rank();
+  return {rows, axes};
+}
+
 Domain find_rows(const Body& body, const Size& length) {
   const std::vector<Axes> numbering = find_row_numbering_axes(body);
   Domain domain;
   for (const Result& result : body.results) {
     const Shape& shape = result.shape();
-    const int last = shape.named_rank() - 1;
-    const bool spans_row = last >= 0 && shape.sizes[last] == length &&
-                           !carry(numbering[result.value], result.placement.operand_axes[0]).contains(last);
-    Shape rows = {.has_leading = shape.has_leading};
-    AxisMap& axes = domain.result_axes.emplace_back();
-    for (int axis = 0; axis <= last; ++axis) {
-      axes.push_back(shape.sizes[axis].is_one() ? kUnitAxis : rows.named_rank());
-      if (axes.back() >= 0 && !(spans_row && axis == last)) rows.sizes.push_back(shape.sizes[axis]);
-    }
+    const bool is_first = domain.result_axes.empty();
+    const bool is_per_row = !is_first && set_row_apart(shape, kUnitAxis).first.same_as(domain.shape);
+    const auto [rows, axes] = set_row_apart(
+        shape, is_per_row
+                   ? kUnitAxis
+                   : find_row_axis(shape, length, carry(numbering[result.value], result.placement.operand_axes[0])));
     if (rows.sizes.size() >= kMaxRank)
       throw DescriptionError(result.span, cat("with its rows, this has over ", kMaxRank, " dimensions"));
-    if (domain.result_axes.size() == 1) domain.shape = rows;
+    if (is_first) domain.shape = rows;
+    domain.result_axes.push_back(axes);
     if (rows.same_as(domain.shape)) continue;
     throw DescriptionError(result.span,
                            cat("this is ", shape.text(), ", whose rows are not those of the first result, ",

@@ -117,9 +117,7 @@ class Fuser {
       const auto has = [&](int axis) { return axis < 0 || std::ranges::count(reduced.second, axis) > 0; };
       return std::ranges::all_of(needed, has) && reduced.first->shape().has_leading == result_.has_leading;
     };
-    const auto spans_rows = [&](const AxisMap& axes) {
-      return !axes.empty() && axes.back() == result_.named_rank() - 1;
-    };
+    const auto spans_rows = [&](const AxisMap& axes) { return std::ranges::count(axes, result_.named_rank() - 1) > 0; };
     if (reduced_.empty()) {
       throw DescriptionError(std::ranges::find(body_.values, Value::Kind::kReduction, &Value::kind)->span,
                              "this reduction is never used");
@@ -215,7 +213,7 @@ class Fuser {
     for (size_t i = 0; i < fusion_.results.size(); ++i) {
       FusedResult& result = fusion_.results[i];
       for (const int axis : domain_.result_axes[i]) result.axes += letter_of(axis);
-      result.by_column = !body_.row_length || result.axes.ends_with('k');
+      result.by_column = !body_.row_length || result.axes.find('k') != std::string::npos;
     }
   }
 

@@ -18,7 +18,9 @@ struct Adding {
 // A row with no elements gives the far end of the type.
 template <typename T, bool kLargest>
 struct Extreme {
-  OPFORGE_HOST_DEVICE static T start() { return round_to<T>(kLargest ? -infinity() : infinity()); }
+  OPFORGE_HOST_DEVICE static T start() {
+    return kSame<T, bool> ? !kLargest : round_to<T>(kLargest ? -infinity() : infinity());
+  }
   OPFORGE_HOST_DEVICE static T combine(T a, T b) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
     if constexpr (kSame<T, float> && kLargest) {

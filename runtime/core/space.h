@@ -110,10 +110,8 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
     space.axes[axis].strides[kOutSlot] = out.strides[out.rank - rank + axis];
   }
   if (definition.row_length) {
-    if (!result.axes.empty() && result.axes.back() == 'k') {
-      space.k = space.axes.back();
-      space.axes.pop_back();
-    }
+    const size_t along_rows = result.axes.find('k');
+    if (along_rows != std::string_view::npos) std::swap(space.k, space.axes[leading + along_rows]);
     space.k.size = definition.row_length->evaluate(match.shapes.named()).value();
     if (space.k.size < 0)
       fail({"the size ", definition.row_length->text(), " cannot be negative, got ", std::to_string(space.k.size)});

@@ -44,6 +44,12 @@ def test_the_named_functions_are_pytorchs(on):
     torch.testing.assert_close(plain, (functional.rms_norm(tiny, [30]), functional.layer_norm(tiny, [30])))
 
 
+def test_a_dimension_moved_to_be_reduced_can_be_moved_back(on):
+    x, w = on.random(float32, 2, 6, 6, 5), on.random(float32, 6)
+    expected = functional.layer_norm(x.movedim(1, -1), [6], w).movedim(-1, 1), x.sum(1)
+    torch.testing.assert_close(on.reductions.over_channels(x, w), expected)
+
+
 def test_large_values_cost_no_accuracy(on):
     x = on.whole(float32, 3, 48)
     shifted = on.reductions.plain_norms(x, torch.full((3, 1), 4096.0, device=on.device))[1]

@@ -19,13 +19,13 @@ def total(rows: Interval) -> Interval:
     low, high = rows.low.sum(-1, keepdim=True), rows.high.sum(-1, keepdim=True)
     result = _from_ends(rows, low, high)
     if rows.number < Number.FLOAT32:
-        return result
+        return replace(result, number=Number.INTEGER)
     return result.widened(summation_share(rows.low.shape[-1], rows.number) * rows.magnitude().sum(-1, keepdim=True))
 
 
 def extreme(rows: Interval, *, largest: bool) -> Interval:
-    far = math.inf if rows.number >= Number.FLOAT32 else 2**63 - 1
-    start = rows.low.new_full((*rows.low.shape[:-1], 1), -far - 1 if largest else far)
+    ends = {Number.BOOL: (0, 1), Number.INTEGER: (-(2**63), 2**63 - 1)}.get(rows.number, (-math.inf, math.inf))
+    start = rows.low.new_full((*rows.low.shape[:-1], 1), ends[0 if largest else 1])
     pick = torch.amax if largest else torch.amin
     low, high = (pick(torch.cat([start, end], -1), -1, keepdim=True) for end in (rows.low, rows.high))
     return _from_ends(rows, low, high)
@@ -33,4 +33,4 @@ def extreme(rows: Interval, *, largest: bool) -> Interval:
 
 def _from_ends(rows: Interval, low: torch.Tensor, high: torch.Tensor) -> Interval:
     undecided = rows.undecided.any(-1, keepdim=True) | (low.isnan() != high.isnan())
-    return replace(rows, low=low, high=high, undecided=undecided, number=max(rows.number, Number.INTEGER))
+    return replace(rows, low=low, high=high, undecided=undecided)
