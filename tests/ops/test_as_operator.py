@@ -90,6 +90,8 @@ with pytest.raises(UserWarning, match="pointwise::gelu: an autograd kernel was n
 @pytest.mark.parametrize("library", DEFINITIONS)
 def test_fake_kernels_agree_with_real_ones(on, library):
     def layout(tensor):
+        if isinstance(tensor, tuple):
+            return [layout(each) for each in tensor]
         return tensor if tensor is None else (tensor.dtype, tensor.shape, tensor.stride(), tensor.device)
 
     mode = torch._subclasses.FakeTensorMode()
