@@ -16,6 +16,10 @@ def layer(x: T[M, K], w: T[N, K], bias: T[N] = None) -> T:
     return F.gelu(linear(x, w, bias))
 def exact(a: int8[M, K], b: int8[K, N]) -> int32:
     return a @ b
+def normalised(x: float32[M, K]) -> float32:
+    return layer_norm(x, [K])
+def weights(x: float32[M, K]) -> float32:
+    return x.softmax(-1)
 """,
     "test",
 )
@@ -23,7 +27,7 @@ def exact(a: int8[M, K], b: int8[K, N]) -> int32:
 
 def fault(name, result, *arguments):
     call = match(DEFINITIONS, name, *arguments)
-    return oracle.find_fault(result, oracle.expected(call), call.result_dtype)
+    return oracle.find_fault(result, oracle.expected(call)[0], call.result_dtypes[0])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
@@ -42,6 +46,14 @@ def test_small_errors_are_caught(dtype):
         right.index_put((torch.tensor(0),) * 2, torch.tensor(torch.nan))
     )
     assert "the result is" in check(right.T)
+
+
+def test_small_errors_in_a_reduction_are_caught():
+    x = torch.randn(4, 1000)
+    assert fault("normalised", functional.layer_norm(x, [1000]), x) is None
+    assert fault("normalised", (x - x.mean(-1, keepdim=True)) / x.std(-1, keepdim=True), x)  # divides by K - 1
+    assert fault("weights", x.softmax(-1), x) is None
+    assert fault("weights", x.exp() / x[:, 1:].exp().sum(-1, keepdim=True), x)
 
 
 def test_integers_have_no_tolerance():
