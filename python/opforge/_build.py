@@ -21,7 +21,7 @@ class Built:
 
 @dataclass(frozen=True)
 class _Step:
-    source: str
+    unit: Unit
     command: Command
     cached: Path
 
@@ -65,7 +65,7 @@ def _plan_step(bundle: Bundle, unit: Unit, toolchain: Toolchain, runtime_hash: s
     swappable = ["-DOPFORGE_SWAPPABLE"] if unit.source == f"{bundle.library}.cpp" and not for_wheel else []
     command = dataclasses.replace(command, flags=[*command.flags, *unit.flags, *swappable])
     texts = [bundle.files[path] for path in (unit.source, *unit.headers)]
-    return _Step(unit.source, command, _cache.place_of(bundle.library, ".o", texts, runtime_hash, command.identity()))
+    return _Step(unit, command, _cache.place_of(bundle.library, ".o", texts, runtime_hash, command.identity()))
 
 
 def _build(bundle: Bundle, toolchain: Toolchain, steps: list[_Step], link: Command) -> bytes:
@@ -79,17 +79,17 @@ def _build(bundle: Bundle, toolchain: Toolchain, steps: list[_Step], link: Comma
 
         def job_for(step: _Step) -> _jobs.Job:
             output = directory / step.cached.name
-            is_kernel = step.source.endswith(".cu")
+            source, is_kernel = step.unit.source, step.unit.is_kernel
             # Cores that no file takes go to a kernel's several architectures.
             threads = min(len(toolchain.targets), _jobs.job_limit() // len(missing)) if is_kernel else 1
             return _jobs.Job(
-                step.command.line(step.source, "-o", output.name, *([f"--threads={threads}"] if threads > 1 else [])),
+                step.command.line(source, "-o", output.name, *([f"--threads={threads}"] if threads > 1 else [])),
                 memory=2 * _jobs.GIB if bundle.binding == "libtorch" and not is_kernel else _jobs.GIB,
                 on_success=lambda _: _cache.write(step.cached, output.read_bytes()),
             )
 
         # The longest start first.
-        missing.sort(key=lambda step: step.source.endswith(".cu") == (bundle.binding == "libtorch"))
+        missing.sort(key=lambda step: step.unit.is_kernel == (bundle.binding == "libtorch"))
         targets = ", ".join(target.code for target in toolchain.targets) or "the CPU"
         _jobs.run_jobs(
             [job_for(step) for step in missing], directory, bundle.library, f"building {bundle.library} for {targets}"

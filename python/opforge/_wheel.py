@@ -74,8 +74,9 @@ def platform_tag(library: bytes) -> str:
         return max(map(int, re.findall(b"\0" + re.escape(prefix) + rb"\.(\d+)", library)), default=0)
 
     glibc = max(newest(b"GLIBC_2"), 36 if b"\0GLIBC_ABI_DT_RELR" in library else 0)
-    for minor, (glibcxx, cxxabi) in _MANYLINUX.items():
-        if glibc > 0 and newest(b"GLIBCXX_3.4") <= glibcxx and newest(b"CXXABI_1.3") <= cxxabi:
+    glibcxx, cxxabi = newest(b"GLIBCXX_3.4"), newest(b"CXXABI_1.3")
+    for minor, (allowed_glibcxx, allowed_cxxabi) in _MANYLINUX.items():
+        if glibc > 0 and glibcxx <= allowed_glibcxx and cxxabi <= allowed_cxxabi:
             return f"manylinux_2_{max(minor, glibc)}_{os.uname().machine}"
     return f"linux_{os.uname().machine}"
 
