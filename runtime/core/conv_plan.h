@@ -39,7 +39,7 @@ inline bool can_pack_groups(const ConvProblem& problem) {
 // The groups become the columns of a single product.
 inline void plan_depthwise(ConvPlan& plan, const ConvProblem& problem, const ProductKind& kind, const Gpu& gpu) {
   plan.method = ConvMethod::kDepthwise;
-  plan.depthwise = {problem.positions, problem.terms, problem.slides[2], problem.groups};
+  plan.depthwise = {problem.positions, problem.terms, problem.slides[2], problem.groups, kind.sums_positions};
   const int image_sizes[4] = {problem.positions[0], problem.slides[0].size, problem.slides[1].size,
                               problem.slides[2].size};
   plan_vectors(plan.reading.image, plan.image, image_sizes, problem.groups, kind.operand_bytes);

@@ -3,6 +3,7 @@
 
 #include "conv_support.cuh"
 #include "depthwise_conv.cuh"
+#include "depthwise_gradient.cuh"
 #include "direct_conv.cuh"
 #include "elementwise.cuh"
 #include "repack.cuh"

@@ -23,6 +23,8 @@ OPFORGE_DEVICE void await_previous_kernel() {
 #endif
 }
 
+OPFORGE_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Neighbouring elements that move in one instruction. They stay whole words until they are used, so that
 // a load never has to be waited for where it is issued.
 template <typename T, int kCount>

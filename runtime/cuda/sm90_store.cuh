@@ -59,7 +59,7 @@ OPFORGE_DEVICE void prefetch_input(const Matrix& input, const GemmShape& shape, 
       const int row = strip.row + line / kLinesAcross;
       const int column = strip.column + line % kLinesAcross * kLineElements;
       if (row >= shape.m || column >= shape.n) continue;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(input.at<const T>(strip.batch, row, column)));
+      prefetch_to_l2(input.at<const T>(strip.batch, row, column));
     }
   }
 }

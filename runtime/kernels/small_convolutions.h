@@ -34,13 +34,14 @@ struct Arguments {
   Laid b;
   GemmTask<Epilogue> task;
   Layout layout;
-  bool by_vector;
 };
 
 template <typename Epilogue>
-struct Convolve : Arguments<Epilogue> {};
+struct Convolve : Arguments<Epilogue> {
+  bool by_vector;
+};
 
-template <typename Epilogue>
+template <typename Epilogue, int kTaps>
 struct WeightGradient : Arguments<Epilogue> {};
 
 }  // namespace depthwise

@@ -97,12 +97,16 @@ template <typename Epilogue, typename Product, typename Launcher>
 void launch_depthwise(const Launcher& launcher, const ConvPlan& plan, const PatchMatrix<Product>& a,
                       const GemmTask<Epilogue>& task) {
   const Grid grid = {plan.gemm.blocks, task.schedule.splits()};
-  depthwise::Arguments<Epilogue> arguments = {a, plan.writing.b, task, plan.depthwise};
-  if constexpr (Product::kSumsPositions) {
-    launcher.launch(grid, depthwise::WeightGradient<Epilogue>{arguments});
+  const depthwise::Arguments<Epilogue> arguments = {a, plan.writing.b, task, plan.depthwise};
+  if constexpr (!Product::kSumsPositions) {
+    const bool by_vector = can_finish_by_vector<Epilogue, depthwise::kChannels>(plan.writing);
+    launcher.launch(grid, depthwise::Convolve<Epilogue>{arguments, by_vector});
+  } else if (plan.depthwise.segment_taps == 3) {
+    launcher.launch(grid, depthwise::WeightGradient<Epilogue, 3>{arguments});
+  } else if (plan.depthwise.segment_taps == 5) {
+    launcher.launch(grid, depthwise::WeightGradient<Epilogue, 5>{arguments});
   } else {
-    arguments.by_vector = can_finish_by_vector<Epilogue, depthwise::kChannels>(plan.writing);
-    launcher.launch(grid, depthwise::Convolve<Epilogue>{arguments});
+    launcher.launch(grid, depthwise::WeightGradient<Epilogue, 7>{arguments});
   }
 }
 

@@ -59,6 +59,14 @@ def test_depthwise_in_every_operand_width_and_rank(on, channels):
     on.check("windows.upsample", x, w, on.random(float32, channels), groups=channels)
 
 
+@pytest.mark.parametrize("taps", [3, 5, 7, 16])
+def test_depthwise_weight_gradients_of_every_segment_length(on, taps):
+    x, grad = last(on.random(float16, 3, 40, 19, 20 + taps)), last(on.random(float16, 3, 40, 19, 23))
+    on.check("conv.conv2d_weight", x, [40, 1, 3, taps], grad, 1, 1, 1, 40)
+    x, grad = on.random(float64, 2, 6, 9, 11 + taps), on.random(float64, 2, 6, 10, 13)
+    on.check("windows.padded_gradient", x, [6, 1, 3, taps], grad, 6)
+
+
 def test_a_large_batch_of_tiny_volumes_dense_and_indexed(on_each):
     x, w = last(on_each.random(float16, 4320, 32, 1, 4, 4)), on_each.random(float16, 32, 32, 1, 1, 1)
     on_each.check("windows.volume", x, w)

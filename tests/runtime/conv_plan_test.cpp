@@ -64,7 +64,7 @@ TEST_CASE("the segments of a depthwise filter hold each tap once, a stride's wor
   for (int taps = 1; taps <= 19; ++taps) {
     for (const Slide& width : {Slide{99, 1, 1}, Slide{99, 2, 1}, Slide{99, 1, 2}, Slide{99, 6, 2}, Slide{99, 30, 1}}) {
       const int terms[4] = {1, 1, taps, 1};
-      const depthwise::Layout layout(positions, terms, width, 4);
+      const depthwise::Layout layout(positions, terms, width, 4, false);
       std::vector<int> seen(taps);
       for (int index = 0; index < layout.segment_count; ++index) {
         const depthwise::Segment segment = layout.segment(layout.segments[index]);
