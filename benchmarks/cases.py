@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from opforge._reference.inputs import random_tensor
-from torch import Tensor, bfloat16, float8_e4m3fn, float32, int8
+from opforge._reference.inputs import random_tensor, uneven_offsets
+from torch import Tensor, bfloat16, float8_e4m3fn, float32, int8, int32
 from torch.nn import functional
 
 
@@ -16,11 +16,12 @@ class Case:
     peer_name: str
     library: str
     op: str
-    make: Callable[..., dict[str, Tensor]]  # from a workload's sizes, by the op's argument names
+    make: Callable[..., dict[str, Any]]  # from a workload's sizes, by the op's argument names
     peer: Callable[..., Any]
     groups: tuple[str, ...] = ("large", "medium", "decode", "ragged")
     compiled: bool = field(default=False, kw_only=True)
     tf32: bool = field(default=False, kw_only=True)
+    suite: str = field(default="gemm", kw_only=True)
 
 
 def _random(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -62,6 +63,62 @@ def _linear_gelu(x: Tensor, w: Tensor, bias: Tensor, residual: Tensor) -> Tensor
     return functional.gelu(functional.linear(x, w, bias)) + residual
 
 
+def _gated(m: int, n: int, k: int) -> dict[str, Tensor]:
+    """Gate and up have N columns between them."""
+    return {"x": _random(bfloat16, m, k), "w_gate": _random(bfloat16, n // 2, k), "w_up": _random(bfloat16, n // 2, k)}
+
+
+def _stacked(m: int, n: int, k: int) -> dict[str, Tensor]:
+    return {"x": _random(bfloat16, m, k), "w": _random(bfloat16, n, k)}
+
+
+def _swiglu(x: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
+    return functional.silu(functional.linear(x, w_gate)) * functional.linear(x, w_up)
+
+
+def _silu_of_halves(y: Tensor) -> Tensor:
+    gate, up = y.chunk(2, -1)
+    return functional.silu(gate) * up
+
+
+def _swiglu_stacked(x: Tensor, w: Tensor) -> Tensor:
+    return _silu_of_halves(functional.linear(x, w))
+
+
+def _experts(e: int, m: int, n: int, k: int) -> dict[str, Tensor]:
+    offsets = uneven_offsets(e, m, int32, "cuda")
+    return {"x": _random(bfloat16, m, k), "w": _random(bfloat16, e, n, k).mT, "offs": offsets}
+
+
+def _gradients(e: int, m: int, n: int, k: int) -> dict[str, Tensor]:
+    offsets = uneven_offsets(e, m, int32, "cuda")
+    return {"x": _random(bfloat16, m, k), "grad": _random(bfloat16, m, n), "offs": offsets}
+
+
+def _routed(e: int, m: int, n: int, k: int) -> dict[str, Tensor]:
+    """Each token goes to two experts."""
+    tensors = _experts(e, m, n, k)
+    return tensors | {
+        "x": tensors["x"][: m // 2],
+        "w": tensors["w"].mT,
+        "tokens": torch.randperm(m, device="cuda") // 2,
+    }
+
+
+def _listed(e: int, m: int, n: int, k: int) -> dict[str, list[Tensor]]:
+    x, w, offsets = _experts(e, m, n, k).values()
+    return {"a": list(x.tensor_split(offsets[:-1].tolist())), "b": list(w)}
+
+
+def _routed_swiglu(x: Tensor, tokens: Tensor, w: Tensor, offs: Tensor) -> Tensor:
+    return _silu_of_halves(torch._grouped_mm(x[tokens], w.mT, offs))
+
+
+def _grouped_case(name: str, peer_name: str, op: str, make: Callable[..., Any], peer: Callable[..., Any]) -> Case:
+    compiled = peer_name == "torch.compile"
+    return Case(name, peer_name, "experts", op, make, peer, ("moe",), compiled=compiled, suite="grouped_gemm")
+
+
 _LARGE = ("large",)
 PRODUCTS = (
     Case("bf16", "torch.mm", "mylib", "gemm", _operands(bfloat16), lambda a, b: a @ b),
@@ -72,6 +129,22 @@ PRODUCTS = (
     Case("gelu-residual", "torch.compile", "dense", "linear_gelu", _layer, _linear_gelu, _LARGE, compiled=True),
     Case("tf32", "torch.bmm", "dense", "bmm_tf32", _operands(float32, 1), lambda a, b: a @ b, _LARGE, tf32=True),
     Case("float32", "torch.bmm", "dense", "bmm", _operands(float32, 1), lambda a, b: a @ b, _LARGE),
+    Case("swiglu", "torch.compile", "gated", "swiglu", _gated, _swiglu, _LARGE, compiled=True),
+    Case(
+        "swiglu-stacked", "torch.compile", "gated", "swiglu_stacked", _stacked, _swiglu_stacked, _LARGE, compiled=True
+    ),
+    _grouped_case(
+        "grouped", "torch._grouped_mm", "experts", _experts, lambda x, w, offs: torch._grouped_mm(x, w, offs)
+    ),
+    _grouped_case(
+        "grouped-weight",
+        "torch._grouped_mm",
+        "experts_weight_grad",
+        _gradients,
+        lambda x, grad, offs: torch._grouped_mm(x.T, grad, offs),
+    ),
+    _grouped_case("routed-swiglu", "torch.compile", "routed_swiglu", _routed, _routed_swiglu),
+    _grouped_case("list", "torch.mm on each", "gemm_list", _listed, lambda a, b: list(map(torch.mm, a, b))),
 )
 
 

@@ -95,7 +95,7 @@ def main() -> None:
     for case in (case for case in PRODUCTS if case.name in chosen):
         for group in case.groups:
             title = f"{case.name}, {group}, beside {case.peer_name}"
-            report(title, WORKLOADS["gemm"][group], functools.partial(time_product, case))
+            report(title, WORKLOADS[case.suite][group], functools.partial(time_product, case))
     for one in (one for one in CONVOLUTIONS if one.name in chosen):
         for group in one.groups:
             title = f"{one.name}, {group}, beside cuDNN in float16"

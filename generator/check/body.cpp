@@ -15,8 +15,20 @@ using syntax::Statement;
 
 class BodyChecker {
  public:
-  BodyChecker(const Signature& signature, const DTypeVariables& variables)
-      : signature_(signature), variables_(variables), expressions_(signature, variables, body_) {}
+  BodyChecker(const Signature& signature, const DTypeVariables& variables, std::optional<Size> grouped_rows)
+      : signature_(signature),
+        variables_(variables),
+        body_{.grouped_rows = std::move(grouped_rows)},
+        expressions_(signature, variables, body_) {}
+
+  // group_index may come before the product that gives it its length, so a first pass looks for that alone.
+  std::optional<Size> find_grouped_rows(const syntax::Function& function) {
+    try {
+      return run(function).grouped_rows;
+    } catch (const DescriptionError&) {
+      return body_.grouped_rows;
+    }
+  }
 
   Body run(const syntax::Function& function) {
     bool returned = false;
@@ -52,12 +64,32 @@ class BodyChecker {
   void assign(const Statement& statement) {
     const Expr& target = statement.target.value();
     if (target.kind == Expr::Kind::kIndex) return write(statement, target);
+    if (target.kind == Expr::Kind::kTuple && statement.update.empty()) return unpack(target, statement.value.value());
+    check_is_local(target);
+    if (!statement.update.empty()) check_update_is_private(target);
+    expressions_.assign(target.text, assigned_value(statement, target));
+  }
+
+  void check_is_local(const Expr& target) const {
     if (target.kind != Expr::Kind::kName || is_python_keyword(target.text) || variables_.contains(target.text)) {
       throw DescriptionError(target.span, "this cannot be assigned to");
     }
     check_new_name({target.text, target.span});
-    if (!statement.update.empty()) check_update_is_private(target);
-    expressions_.assign(target.text, assigned_value(statement, target));
+  }
+
+  // As in Python, _ takes a part that is not wanted.
+  void unpack(const Expr& targets, const Expr& value) {
+    const std::optional<std::vector<ValueId>> chunks = expressions_.check_chunks(value);
+    if (!chunks) throw DescriptionError(value.span, "only chunk gives several values", "write a line for each");
+    if (chunks->size() != targets.children.size()) {
+      throw DescriptionError(targets.span,
+                             cat("these are ", targets.children.size(), " names for ", chunks->size(), " chunks"));
+    }
+    for (size_t i = 0; i < chunks->size(); ++i) {
+      if (targets.children[i].is_name("_")) continue;
+      check_is_local(targets.children[i]);
+      expressions_.assign(targets.children[i].text, (*chunks)[i]);
+    }
   }
 
   // In PyTorch `y += 1` also changes whatever shares y's memory. Here it would not, so that case is refused.
@@ -98,6 +130,8 @@ class BodyChecker {
 
     const ValueId place = expressions_.check(target);
     const Shape out = body_.values[place].shape();
+    if (body_.values[place].kind == Value::Kind::kByGroup)
+      throw DescriptionError(target.span, "group_index cannot pick the rows that are written");
     if (scatters) body_.scatter = place;
     body_.written = index;
     place_result(assigned_value(statement, target), out, statement.span);
@@ -145,25 +179,27 @@ class BodyChecker {
   ExpressionChecker expressions_;
 };
 
-// Gathered and scattered rows use the convolution's loaders: the row axes are the batch and the pixels.
-void restate_indexed_product(Body& body) {
+// Scattered rows use the convolution's kernels: the row axes are the batch and the pixels.
+void restate_scattered_product(Body& body) {
+  if (!body.scatter) return;
   if (!body.product) {
-    if (!body.scatter) return;
     throw DescriptionError(body.values[*body.scatter].span,
                            "only the result of a product or a convolution can be scattered");
   }
+  if (body.second_product) refuse_second_convolution(body.values[*body.second_product].span);
   Value& product = body.values[*body.product];
   if (body.convolution) {
-    if (!body.scatter || body.convolution->kind == ConvKind::kForward) return;
+    if (body.convolution->kind == ConvKind::kForward) return;
     throw DescriptionError(product.span, "of convolutions, only a forward one can be scattered",
                            "scatter after the call");
   }
-  if (!body.scatter && body.values[body.beneath_views(product.operands[0])].kind != Value::Kind::kGather) return;
+  if (product.ragged != Ragged::kNone)
+    throw DescriptionError(product.span, "a grouped product cannot be scattered", "scatter after the call");
 
   const Shape& a = body.values[product.operands[0]].shape();
   const Shape& b = body.values[product.operands[1]].shape();
   if (a.has_leading || a.named_rank() < 2 || a.named_rank() > 5 || b.has_leading || b.named_rank() != 2) {
-    throw DescriptionError(product.span, "with indexed rows, the operands must have 2 to 5 named dimensions, and 2");
+    throw DescriptionError(product.span, "with scattered rows, the operands must have 2 to 5 named dimensions, and 2");
   }
   const int last = a.named_rank() - 1;
   const std::vector ones(last - 1, Size::one());
@@ -192,9 +228,17 @@ void check_product_is_alone(const Body& body) {
     throw DescriptionError(found->span, "a reduction cannot be fused with a matrix product or a convolution",
                            "split it into two ops");
   }
-  if (body.results.size() > 1) {
-    throw DescriptionError(body.results[1].span, "an op with a matrix product or a convolution has one result",
-                           "compute the others in a second op");
+}
+
+void check_lists_have_a_product(const syntax::Function& function, const Body& body) {
+  if (!body.product || body.convolution) {
+    throw DescriptionError(function.name.span, "an op that takes lists needs a matrix product",
+                           "for other work, call an op once for each item");
+  }
+  for (const Value& value : body.values) {
+    if (value.ragged == Ragged::kNone && value.kind != Value::Kind::kGather) continue;
+    throw DescriptionError(value.span, "in an op that takes lists, a product cannot be grouped or gathered",
+                           "call an op once for each item");
   }
 }
 
@@ -240,9 +284,11 @@ void check_absent_tensors_are_terms(const Signature& signature, const Body& body
 }  // namespace
 
 Body check_body(const syntax::Function& function, const Signature& signature, const DTypeVariables& variables) {
-  Body body = BodyChecker(signature, variables).run(function);
+  const std::optional<Size> grouped_rows = BodyChecker(signature, variables, std::nullopt).find_grouped_rows(function);
+  Body body = BodyChecker(signature, variables, grouped_rows).run(function);
   check_product_is_alone(body);
-  restate_indexed_product(body);
+  if (signature.has_lists()) check_lists_have_a_product(function, body);
+  restate_scattered_product(body);
   settle_matched_sizes(signature, body);
   check_absent_tensors_are_terms(signature, body);
   return body;

@@ -136,8 +136,9 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
                     .operand_axes = {operand_axes(axes), operand_axes(axes)},
                     .column_axis = kind == ConvKind::kWeightGradient ? 0 : 1};
   for (int axis = 0; axis < axes; ++axis) convolution.result_axes.push_back(axis);
+  if (body_.product) refuse_second_convolution(span);
   check_operands(a, b, span);
-  const ValueId result = add_product(a, b, std::move(rule), span);
+  const ValueId result = add_product({a, b}, std::move(rule), span);
   body_.convolution = std::move(convolution);
   return given("bias") == nullptr ? result : add_channel_bias(result, *given("bias"));
 }
@@ -191,6 +192,7 @@ std::optional<ValueId> ExpressionChecker::call_pad(const CallSite& call) {
 }
 
 ValueId ExpressionChecker::gather(ValueId table, ValueId index, Span span) {
+  if (body_.values[index].kind == Value::Kind::kGroupIndex) return by_group(table, index, span);
   for (const ValueId id : {table, index}) {
     const Value& value = body_.values[body_.beneath_views(id)];
     if (value.kind != Value::Kind::kArgument || signature_.parameters[value.parameter].has_default) {

@@ -15,16 +15,7 @@ namespace {
 using syntax::Expr;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr std::string_view kProductNames = "linear matmul mm bmm";
 constexpr std::string_view kConversionMethods = "float double half bfloat16 short int long bool";
-
-int64_t read_axis(const Expr& expr) {
-  const std::optional<Literal> axis = as_literal(expr);
-  if (!axis || !std::holds_alternative<int64_t>(*axis)) {
-    throw DescriptionError(expr.span, "this must be a whole number, written out");
-  }
-  return std::get<int64_t>(*axis);
-}
 
 // float("inf") and float("-inf")
 std::optional<double> as_infinity(const Expr& call) {
@@ -57,9 +48,12 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
 
 [[noreturn]] void refuse_function(const Expr& callee) {
   const std::string& name = callee.text;
-  if (is_one_of(name, "cat stack chunk split view reshape flatten expand squeeze unsqueeze einsum grouped_mm")) {
+  if (name == "chunk") {
+    throw DescriptionError(callee.focus, "chunk gives several tensors", "name them, as in gate, up = y.chunk(2, -1)");
+  }
+  if (is_one_of(name, "cat stack split view reshape flatten expand squeeze unsqueeze einsum")) {
     throw DescriptionError(callee.focus, cat('\'', name, "' cannot be fused into an op"),
-                           "apply it before or after the call");
+                           name == "split" ? "for equal parts, use chunk" : "apply it before or after the call");
   }
   if (is_one_of(name, "max min log_softmax logsumexp norm var std cumsum prod argmax argmin")) {
     throw DescriptionError(callee.focus, cat("the reduction '", name, "' cannot be fused into an op"),
@@ -70,7 +64,7 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
   Strings known =
       split(cat(kProductNames,
                 " transpose movedim permute to pad conv1d conv2d conv3d conv_transpose2d conv2d_input conv2d_weight",
-                " sum mean amax amin softmax rms_norm layer_norm"),
+                " sum mean amax amin softmax rms_norm layer_norm grouped_mm group_index chunk"),
             ' ');
   for (const Function& function : all_functions()) known.emplace_back(function.name);
   throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),
@@ -78,6 +72,14 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
 }
 
 }  // namespace
+
+int64_t read_axis(const Expr& expr) {
+  const std::optional<Literal> axis = as_literal(expr);
+  if (!axis || !std::holds_alternative<int64_t>(*axis)) {
+    throw DescriptionError(expr.span, "this must be a whole number, written out");
+  }
+  return std::get<int64_t>(*axis);
+}
 
 bool picks_rows(std::span<const Expr> items) {
   const Expr& item = items[0];
@@ -165,6 +167,15 @@ ValueId ExpressionChecker::check_attribute(const Expr& attribute) {
 
 ValueId ExpressionChecker::check_index(const Expr& index) {
   const Expr& owner = index.children[0];
+  const auto item_of = [&](size_t count, std::string_view what) {
+    const auto length = static_cast<int64_t>(count);
+    const int64_t item = read_axis(index.children[1]);
+    if (index.children.size() != 2 || item < -length || item >= length) {
+      throw DescriptionError(index.span, cat(what, " has items 0 to ", length - 1));
+    }
+    return static_cast<size_t>((item + length) % length);
+  };
+  if (const auto chunks = check_chunks(owner)) return (*chunks)[item_of(chunks->size(), "this chunk")];
   const Parameter* list = as_list_argument(owner);
   if (list == nullptr) {
     const ValueId tensor = check_tensor(owner);
@@ -173,20 +184,15 @@ ValueId ExpressionChecker::check_index(const Expr& index) {
     return view(tensor, index_with(shape_of(tensor), items, index.span), index.span);
   }
 
-  const auto length = static_cast<int64_t>(list->list_length);
-  const int64_t item = read_axis(index.children[1]);
-  if (index.children.size() != 2 || item < -length || item >= length) {
-    throw DescriptionError(index.span, cat(owner.text, " has items 0 to ", length - 1));
-  }
   return add({.kind = Value::Kind::kArgument,
               .span = index.span,
               .name = owner.text,
               .parameter = signature_.find(list->name).value(),
-              .list_item = static_cast<size_t>((item + length) % length)});
+              .list_item = item_of(list->list_length, owner.text)});
 }
 
-ValueId ExpressionChecker::check_call(const Expr& expr) {
-  const Expr& callee = expr.children[0];
+CallSite ExpressionChecker::site_of(const Expr& call) const {
+  const Expr& callee = call.children[0];
   if (callee.kind != Expr::Kind::kName && callee.kind != Expr::Kind::kAttribute) {
     throw DescriptionError(callee.span, "this is not a function");
   }
@@ -195,18 +201,51 @@ ValueId ExpressionChecker::check_call(const Expr& expr) {
                            cat('\'', callee.text, "' is a value here, and hides any function of that name"),
                            cat("rename it, or write torch.", callee.text));
   }
-  if (const std::optional<double> infinity = as_infinity(expr)) return literal(*infinity, expr.span);
-
   const bool is_method = callee.kind == Expr::Kind::kAttribute && !is_module(callee.children[0]);
   if (is_method) check_is_receiver(callee.children[0]);
-  const CallSite call = {&callee, is_method ? callee.children.data() : nullptr, std::span(expr.children).subspan(1)};
+  return {&callee, is_method ? callee.children.data() : nullptr, std::span(call.children).subspan(1)};
+}
+
+ValueId ExpressionChecker::check_call(const Expr& expr) {
+  const CallSite call = site_of(expr);
+  if (const std::optional<double> infinity = as_infinity(expr)) return literal(*infinity, expr.span);
   for (const auto attempt :
        {&ExpressionChecker::call_table_function, &ExpressionChecker::call_product, &ExpressionChecker::call_view,
         &ExpressionChecker::call_conversion, &ExpressionChecker::call_convolution, &ExpressionChecker::call_pad,
-        &ExpressionChecker::call_reduction, &ExpressionChecker::call_softmax, &ExpressionChecker::call_norm}) {
+        &ExpressionChecker::call_reduction, &ExpressionChecker::call_softmax, &ExpressionChecker::call_norm,
+        &ExpressionChecker::call_grouped_product, &ExpressionChecker::call_group_index}) {
     if (const std::optional<ValueId> value = (this->*attempt)(call)) return *value;
   }
-  refuse_function(callee);
+  refuse_function(*call.callee);
+}
+
+std::optional<std::vector<ValueId>> ExpressionChecker::check_chunks(const Expr& expr) {
+  if (expr.kind != Expr::Kind::kCall || expr.children[0].text != "chunk") return std::nullopt;
+  const CallSite call = site_of(expr);
+  const Span span = call.callee->focus;
+  const auto bound = bind_all(call, {{"input"}, {"chunks"}, {.name = "dim", .implied = true}});
+  const ValueId whole = check_tensor(*bound[0]);
+  const Shape shape = shape_of(whole);
+  const int64_t count = read_axis(*bound[1]);
+  if (count < 1 || count > static_cast<int64_t>(kMaxChunks))
+    throw DescriptionError(bound[1]->span, cat("chunks must be 1 to ", kMaxChunks));
+  const int axis = named_axis(shape, bound[2] != nullptr ? read_axis(*bound[2]) : 0, span);
+  const std::optional<Size> size = shape.sizes[axis].divided(count);
+  if (!size) {
+    throw DescriptionError(span,
+                           cat("dimension ", axis - shape.named_rank(), " of ", shape.text(),
+                               " is not certain to have ", count, " equal parts"),
+                           cat("declare it as a multiple, as in ", count, " * N"));
+  }
+  ShapeRule rule = broadcast(std::span(&shape, 1), span);
+  rule.result.sizes[axis] = *size;
+  std::vector<ValueId> chunks;
+  for (int number = 0; number < count; ++number) {
+    Value& chunk = body_.values[chunks.emplace_back(view(whole, rule, span))];
+    chunk.chunked_axis = axis;
+    chunk.part = {number, static_cast<int>(count)};
+  }
+  return chunks;
 }
 
 void ExpressionChecker::check_is_receiver(const Expr& expr) const {
@@ -263,34 +302,6 @@ std::optional<ValueId> ExpressionChecker::call_table_function(const CallSite& ca
   }
   if (first_misfit) throw DescriptionError(*first_misfit);
   return std::nullopt;
-}
-
-std::optional<ValueId> ExpressionChecker::call_product(const CallSite& call) {
-  const std::string& name = call.callee->text;
-  const Span span = call.callee->focus;
-  if (!is_one_of(name, kProductNames)) return std::nullopt;
-  if (name != "linear") {
-    const auto bound = bind_all(call, {{"input"}, {name == "matmul" ? "other" : "mat2"}});
-    return apply_operator("@", {check(*bound[0]), check(*bound[1])}, span);
-  }
-
-  const auto bound = bind_all(call, {{"input"}, {"weight"}, {.name = "bias", .implied = true}});
-  const ValueId input = check_tensor(*bound[0]);
-  const ValueId weight = check_tensor(*bound[1]);
-  const Shape& shape = shape_of(weight);
-  if (shape.has_leading || shape.sizes.empty() || shape.named_rank() > 2) {
-    throw DescriptionError(bound[1]->span, cat("linear's weight must be [N, K], not ", shape.text()),
-                           "for a batch of weights, write x @ w.mT");
-  }
-  const Shape& input_shape = shape_of(input);
-  if (!input_shape.sizes.empty() && input_shape.sizes.back() != shape.sizes.back()) {
-    throw DescriptionError(bound[1]->span,
-                           cat("linear's weight must end in ", input_shape.sizes.back().text(), ", as its input ",
-                               input_shape.text(), " does, but it is ", shape.text()),
-                           input_shape.sizes.back() == shape.sizes.front() ? "for a weight [K, N], write x @ w" : "");
-  }
-  const ValueId result = product(input, transpose(weight, span), span);
-  return bound[2] == nullptr ? result : apply_operator("+", {result, check(*bound[2])}, bound[2]->span);
 }
 
 std::optional<ValueId> ExpressionChecker::call_view(const CallSite& call) {
@@ -364,41 +375,6 @@ ValueId ExpressionChecker::apply(const Function& function, std::vector<ValueId> 
   value.rule = broadcast(shapes, span);
   value.operands = std::move(operands);
   return add(std::move(value));
-}
-
-ValueId ExpressionChecker::product(ValueId a, ValueId b, Span span) {
-  check_operands(a, b, span);
-  return add_product(a, b, multiply(shape_of(a), shape_of(b), span), span);
-}
-
-void ExpressionChecker::check_operands(ValueId a, ValueId b, Span span) const {
-  if (body_.product) {
-    throw DescriptionError(span, "an op can hold one matrix product, and this is a second",
-                           "split it into two ops; to use one product twice, give it a name");
-  }
-  for (const ValueId side : {a, b}) {
-    const Value& operand = body_.values[body_.beneath_views(side)];
-    if (!operand.is_tensor)
-      throw DescriptionError(operand.span, "a matrix product needs tensors, but this is a number");
-    if (operand.kind == Value::Kind::kPad) refuse_stray_pad(operand);
-    if (operand.kind == Value::Kind::kGather) {
-      if (body_.beneath_views(b) != body_.beneath_views(side)) continue;
-      throw DescriptionError(operand.span, "only the first operand can be gathered", "gather this before the call");
-    }
-    if (operand.kind != Value::Kind::kArgument) {
-      throw DescriptionError(operand.span, "arithmetic on an operand of a matrix product cannot be fused",
-                             "do it in an op of its own, or apply it to the product: alpha * (a @ b)");
-    }
-    if (signature_.parameters[operand.parameter].has_default) {
-      throw DescriptionError(operand.span, "an operand of a matrix product cannot be optional");
-    }
-  }
-}
-
-ValueId ExpressionChecker::add_product(ValueId a, ValueId b, ShapeRule rule, Span span) {
-  body_.product = add(
-      {.kind = Value::Kind::kProduct, .span = span, .is_tensor = true, .operands = {a, b}, .rule = std::move(rule)});
-  return *body_.product;
 }
 
 ValueId ExpressionChecker::transpose(ValueId matrix, Span span) {

@@ -9,6 +9,11 @@
 
 namespace opforge::gen {
 
+constexpr std::string_view kProductNames = "linear matmul mm bmm";
+
+// A whole number, written out.
+int64_t read_axis(const syntax::Expr& expr);
+
 // Whether an index is a tensor of row numbers, rather than a view.
 bool picks_rows(std::span<const syntax::Expr> items);
 
@@ -19,6 +24,9 @@ class ExpressionChecker {
 
   ValueId check(const syntax::Expr& expr);
   ValueId apply_operator(std::string_view symbol, std::vector<ValueId> operands, Span span);
+
+  // The tensors that a call of chunk gives; nothing for any other expression.
+  std::optional<std::vector<ValueId>> check_chunks(const syntax::Expr& expr);
 
   void assign(const std::string& local, ValueId value);
 
@@ -36,9 +44,21 @@ class ExpressionChecker {
   TypeName check_target_type(const syntax::Expr& expr) const;
 
   std::optional<ValueId> call_table_function(const CallSite& call);
-  std::optional<ValueId> call_product(const CallSite& call);
   std::optional<ValueId> call_view(const CallSite& call);
   std::optional<ValueId> call_conversion(const CallSite& call);
+
+  CallSite site_of(const syntax::Expr& call) const;
+
+  // In product.cpp.
+  std::optional<ValueId> call_product(const CallSite& call);
+  std::optional<ValueId> call_grouped_product(const CallSite& call);
+  std::optional<ValueId> call_group_index(const CallSite& call);
+  ValueId product(ValueId a, ValueId b, Span span);
+  ValueId grouped_product(ValueId a, ValueId b, ValueId offsets, Span span);
+  ValueId by_group(ValueId table, ValueId index, Span span);
+  ValueId check_offsets(const syntax::Expr& expr);
+  void check_operands(ValueId a, ValueId b, Span span) const;
+  ValueId add_product(std::vector<ValueId> operands, ShapeRule rule, Span span);
 
   // In convolution.cpp.
   std::optional<ValueId> call_convolution(const CallSite& call);
@@ -59,9 +79,6 @@ class ExpressionChecker {
   ValueId apply_named(std::string_view name, std::vector<ValueId> operands, Span span);
 
   ValueId apply(const Function& function, std::vector<ValueId> operands, Span span);
-  ValueId product(ValueId a, ValueId b, Span span);
-  void check_operands(ValueId a, ValueId b, Span span) const;
-  ValueId add_product(ValueId a, ValueId b, ShapeRule rule, Span span);
   ValueId transpose(ValueId matrix, Span span);
   ValueId view(ValueId operand, ShapeRule rule, Span span);
   ValueId literal(Literal number, Span span);

@@ -53,7 +53,7 @@ Definition check_definition(const syntax::Function& function, const DTypeVariabl
 
 // What a schema records of an argument. An optional tensor's number is not part of it.
 auto schema_part(const Parameter& p) {
-  return std::tuple(p.name, p.kind, p.keyword_only, p.list_length, p.has_default, p.default_dtype,
+  return std::tuple(p.name, p.kind, p.is_listed, p.keyword_only, p.list_length, p.has_default, p.default_dtype,
                     p.is_tensor() ? std::vector<Literal>() : p.default_numbers);
 }
 

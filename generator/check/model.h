@@ -1,6 +1,7 @@
 // A checked description. Schema, signature, shape checks, fake kernel and epilogue all derive from this.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -34,7 +35,8 @@ struct Parameter {
   Span span;
   Kind kind = Kind::kTensor;
   bool keyword_only = false;
-  TypeName type;  // of a tensor, or the variable that a dtype argument fixes
+  bool is_listed = false;  // a list of such tensors, one for each problem
+  TypeName type;           // of a tensor, or the variable that a dtype argument fixes
   Shape shape;
   size_t list_length = 0;
 
@@ -75,6 +77,8 @@ struct Signature {
   std::vector<DeclaredResult> results;  // none for -> None
   Span result_span;
 
+  bool has_lists() const { return std::ranges::any_of(parameters, &Parameter::is_listed); }
+
   // The tensor from which a call takes the sizes of ..., or null.
   const Parameter* leading_source() const {
     for (const Parameter& parameter : parameters) {
@@ -93,9 +97,35 @@ struct Signature {
 
 using ValueId = size_t;
 
+// The axis of a grouped product that its offsets cut.
+enum class Ragged { kNone, kRows, kSum };
+
+// One of `count` equal parts of an axis.
+struct Part {
+  int number = 0;
+  int count = 1;
+
+  bool is_whole() const { return count == 1; }
+  bool operator==(const Part&) const = default;
+  bool operator<(const Part& other) const { return std::pair(number, count) < std::pair(other.number, other.count); }
+};
+
 // One node of a body. Its operands come before it.
 struct Value {
-  enum class Kind { kLiteral, kArgument, kSize, kView, kProduct, kFunction, kReduction, kConversion, kGather, kPad };
+  enum class Kind {
+    kLiteral,
+    kArgument,
+    kSize,
+    kView,
+    kProduct,  // a grouped one has its offsets as a third operand
+    kFunction,
+    kReduction,
+    kConversion,
+    kGather,
+    kPad,
+    kGroupIndex,
+    kByGroup,  // table[group_index(offs)]
+  };
 
   Kind kind = Kind::kLiteral;
   Span span;
@@ -110,6 +140,9 @@ struct Value {
   const Function* function = nullptr;  // of a function or a reduction
   TypeName target;                     // of a conversion
   std::vector<Size> pad_widths;
+  Ragged ragged = Ragged::kNone;
+  int chunked_axis = kUnitAxis;  // of a view
+  Part part;
 
   const Shape& shape() const { return rule.result; }
 };
@@ -118,9 +151,19 @@ struct Value {
   throw DescriptionError(pad.span, "pad can be fused only as the very input of a convolution", "pad before the call");
 }
 
+[[noreturn]] inline void refuse_third_product(Span span) {
+  throw DescriptionError(span, "an op can hold two matrix products, and this is a third",
+                         "split it into two ops; to use one product twice, give it a name");
+}
+
+[[noreturn]] inline void refuse_second_convolution(Span span) {
+  throw DescriptionError(span, "an op with a convolution or a scatter can hold no other product",
+                         "split it into two ops; to use one result twice, give it a name");
+}
+
 enum class ConvKind { kForward, kTransposed, kInputGradient, kWeightGradient };
 
-// As runtime/core/geometry.h has it. A product with gathered or scattered rows is one too, with a filter of one tap.
+// As runtime/core/geometry.h has it. A product with scattered rows is one too, with a filter of one tap.
 struct Convolution {
   ConvKind kind = ConvKind::kForward;
   std::vector<Size> image;
@@ -151,6 +194,8 @@ struct Body {
   std::vector<Result> results;
   std::optional<Size> row_length;  // if the body has reductions
   std::optional<ValueId> product;
+  std::optional<ValueId> second_product;
+  std::optional<Size> grouped_rows;        // if a product has ragged rows
   std::optional<Convolution> convolution;  // what the product is, if not a plain one
   std::vector<MatchedSize> matched_sizes;
   std::optional<ValueId> scatter;  // the target out[index], as a gather
@@ -158,7 +203,7 @@ struct Body {
 
   bool asks_for_contiguous = false;
 
-  bool runs_by_rows() const { return row_length || results.size() > 1; }
+  bool runs_by_rows() const { return row_length || (results.size() > 1 && !product); }
 
   // What a view shows, through any number of them.
   ValueId beneath_views(ValueId id) const {
@@ -196,8 +241,10 @@ struct Definition {
     return body.written ? signature.parameters[*body.written].type : signature.results[result].type;
   }
 
-  const Parameter& product_operand(size_t side) const {
-    ValueId operand = body.values[body.product.value()].operands[side];
+  const Parameter& product_operand(size_t side) const { return operand_of(body.values[body.product.value()], side); }
+
+  const Parameter& operand_of(const Value& product, size_t side) const {
+    ValueId operand = product.operands[side];
     while (body.values[operand].kind != Value::Kind::kArgument) operand = body.values[operand].operands[0];
     return signature.parameters[body.values[operand].parameter];
   }
@@ -210,6 +257,7 @@ struct Op {
 
   const std::vector<Parameter>& parameters() const { return definitions.front().signature.parameters; }
   size_t result_count() const { return definitions.front().signature.results.size(); }
+  bool has_lists() const { return definitions.front().signature.has_lists(); }
   std::optional<size_t> written() const { return definitions.front().body.written; }
 };
 

@@ -23,14 +23,6 @@ bool sizes_agree(const Size& a, const Size& b, std::vector<MatchedSize>& matched
   return axis.has_value();
 }
 
-int named_axis(const Shape& shape, int64_t axis, Span span) {
-  if (axis >= -shape.named_rank() && axis < (shape.has_leading ? 0 : shape.named_rank())) {
-    return static_cast<int>(axis < 0 ? axis + shape.named_rank() : axis);
-  }
-  throw DescriptionError(span, cat(shape.text(), " has no named dimension ", axis),
-                         shape.has_leading ? "after ..., count from the end: -1 is the last" : "");
-}
-
 // `order` has the old axis for each new one.
 ShapeRule reorder(const Shape& shape, const AxisMap& order) {
   ShapeRule rule = {.result = shape, .operand_axes = {order}};
@@ -95,6 +87,14 @@ std::string Shape::text() const {
 bool agree(const Shape& inferred, const Shape& declared, std::vector<MatchedSize>& matched) {
   const auto sizes = [&](const Size& a, const Size& b) { return sizes_agree(a, b, matched); };
   return inferred.has_leading == declared.has_leading && std::ranges::equal(inferred.sizes, declared.sizes, sizes);
+}
+
+int named_axis(const Shape& shape, int64_t axis, Span span) {
+  if (axis >= -shape.named_rank() && axis < (shape.has_leading ? 0 : shape.named_rank())) {
+    return static_cast<int>(axis < 0 ? axis + shape.named_rank() : axis);
+  }
+  throw DescriptionError(span, cat(shape.text(), " has no named dimension ", axis),
+                         shape.has_leading ? "after ..., count from the end: -1 is the last" : "");
 }
 
 Shape parse_shape(std::span<const Expr> items, Span span) {

@@ -24,7 +24,8 @@ using AxisMap = std::vector<int>;
 constexpr int kUnitAxis = -1;
 constexpr int kSummedAxis = -2;
 constexpr int kIndexedAxis = -3;                            // the rows of a table
-constexpr int operand_axis(int axis) { return -4 - axis; }  // a convolution's; its own inverse
+constexpr int kGroupAxis = -4;                              // counts the groups of a product with ragged rows
+constexpr int operand_axis(int axis) { return -5 - axis; }  // a convolution's; its own inverse
 
 // A size that each call must find equal to an axis of the convolution's result.
 struct MatchedSize {
@@ -39,6 +40,7 @@ struct ShapeRule {
   std::vector<AxisMap> operand_axes;
   int row_axis = kUnitAxis;  // of a product
   int column_axis = kUnitAxis;
+  int group_axis = kUnitAxis;
   std::vector<MatchedSize> matched;
 };
 
@@ -46,6 +48,7 @@ struct ShapeRule {
 bool agree(const Shape& inferred, const Shape& declared, std::vector<MatchedSize>& matched);
 
 // Each of these reports a mistake at `span`.
+int named_axis(const Shape& shape, int64_t axis, Span span);
 Shape parse_shape(std::span<const syntax::Expr> items, Span span);
 ShapeRule broadcast(std::span<const Shape> shapes, Span span);
 ShapeRule multiply(const Shape& a, const Shape& b, Span span);

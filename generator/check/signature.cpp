@@ -38,6 +38,13 @@ void read_int_list(const Expr& annotation, Parameter& parameter) {
   parameter.list_length = length.integer;
 }
 
+// What is inside list[...], or null.
+const Expr* list_item_of(const Expr& type) {
+  if (type.kind != Expr::Kind::kIndex || !type.children[0].is_name("list")) return nullptr;
+  if (type.children.size() == 2) return &type.children[1];
+  throw DescriptionError(type.span, "a list has one type of item", "as in list[float16[M, K]]");
+}
+
 void read_annotation(const Expr& annotation, const DTypeVariables& variables, Parameter& parameter) {
   static const std::map<std::string, Kind> scalars = {
       {"int", Kind::kInt}, {"float", Kind::kFloat}, {"bool", Kind::kBool}, {"Scalar", Kind::kScalar}};
@@ -109,7 +116,12 @@ Parameter check_parameter(const syntax::Parameter& written, const Signature& bef
   if (is_one_of(name, "NoneType Ellipsis")) throw DescriptionError(span, "PyTorch's schemas reserve this name");
 
   Parameter parameter = {.name = name, .span = span, .keyword_only = written.keyword_only};
-  read_annotation(written.annotation, variables, parameter);
+  const Expr* item = list_item_of(written.annotation);
+  parameter.is_listed = item != nullptr;
+  read_annotation(parameter.is_listed ? *item : written.annotation, variables, parameter);
+  if (parameter.is_listed && !parameter.is_tensor()) {
+    throw DescriptionError(item->span, "a list holds tensors", "as in list[float16[M, K]]; for ints, write int[2]");
+  }
   if (written.default_value) read_default(*written.default_value, variables, parameter);
   if (parameter.is_tensor() && parameter.keyword_only) {
     throw DescriptionError(span, "a tensor cannot be keyword-only", "move it before the *");
@@ -178,7 +190,14 @@ void read_option(const Expr& option, Signature& signature) {
   signature.precision_span = option.span;
 }
 
-void read_result(const Expr& result, const DTypeVariables& variables, Signature& signature) {
+void read_result(const Expr& written, const DTypeVariables& variables, Signature& signature) {
+  const Expr* item = list_item_of(written);
+  if ((item != nullptr) != signature.has_lists()) {
+    throw item == nullptr ? DescriptionError(written.span, "an op that takes lists returns lists",
+                                             cat("write list[", syntax::print(written), ']'))
+                          : DescriptionError(written.span, "only an op that takes a list can return one");
+  }
+  const Expr& result = item != nullptr ? *item : written;
   const bool has_shape = result.kind == Expr::Kind::kIndex;
   DeclaredResult declared = {check_type_name(has_shape ? result.children[0] : result, variables)};
   check_is_fixed(declared.type, signature, result.span);
@@ -191,6 +210,9 @@ void read_result(const Expr& result, const DTypeVariables& variables, Signature&
 
 void read_results(const Expr& results, const DTypeVariables& variables, Signature& signature) {
   signature.result_span = results.span;
+  if (results.is_name("None") && signature.has_lists()) {
+    throw DescriptionError(results.span, "an op that takes lists cannot write into an argument", "return a list");
+  }
   if (results.is_name("None")) return;
   if (results.kind != Expr::Kind::kTuple) return read_result(results, variables, signature);
   if (results.children.size() < 2 || results.children.size() > kMaxResults) {
@@ -206,7 +228,7 @@ DTypeVariables check_variables(const syntax::File& file) {
   for (const auto& [name, value] : file.aliases) {
     check_new_name(name);
     if (variables.contains(name.text) || find_dtype(name.text) != nullptr ||
-        is_one_of(name.text, "Scalar torch F math")) {
+        is_one_of(name.text, "Scalar torch F math list")) {
       throw DescriptionError(name.span, cat('\'', name.text, "' already has a meaning"), "choose another name");
     }
     std::vector<const DType*> choices;
@@ -230,6 +252,11 @@ Signature check_signature(const syntax::Function& function, const DTypeVariables
   if (std::ranges::none_of(signature.parameters, &Parameter::is_required_tensor)) {
     throw DescriptionError(function.name.span, "an op needs a required tensor, whose device it runs on",
                            "a tensor's type has a shape, as in float32[M, N]");
+  }
+  const auto is_required_list = [](const Parameter& each) { return each.is_listed && !each.has_default; };
+  if (signature.has_lists() && std::ranges::none_of(signature.parameters, is_required_list)) {
+    throw DescriptionError(function.name.span,
+                           "an op that takes lists needs a required one, which counts its problems");
   }
 
   find_size_sources(signature);

@@ -114,6 +114,25 @@ std::optional<int64_t> Size::constant() const {
   return terms_.begin()->second;
 }
 
+std::optional<Size> Size::divided(int64_t count) const {
+  Size part = *this;
+  for (auto& term : part.terms_) {
+    if (term.second % count != 0) return std::nullopt;
+    term.second /= count;
+  }
+  if (const std::optional<int64_t> value = part.constant()) return number(static_cast<int>(*value));
+  for (size_t side = 0; tree_.text == "*" && side < 2; ++side) {
+    if (tree_.children[side].kind != Expr::Kind::kInteger || tree_.children[side].integer != count) continue;
+    part.tree_ = tree_.children[1 - side];
+    return part;
+  }
+  part.tree_ = {.kind = Expr::Kind::kBinary,
+                .span = tree_.span,
+                .text = "//",
+                .children = {tree_, number(static_cast<int>(count)).tree_}};
+  return count == 1 ? *this : part;
+}
+
 std::optional<Size::Linear> Size::linear() const {
   const auto offset = terms_.find({});
   if (terms_.size() != (offset == terms_.end() ? 1 : 2)) return std::nullopt;

@@ -39,6 +39,9 @@ class Size {
   // Where the size is scale * name + offset, with a positive scale.
   std::optional<Linear> linear() const;
 
+  // Where that many equal parts are certain to make it up.
+  std::optional<Size> divided(int64_t count) const;
+
   // 2 * N equals N + N.
   bool operator==(const Size& other) const { return terms_ == other.terms_; }
 

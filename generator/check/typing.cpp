@@ -37,6 +37,19 @@ Operands check_product(const Definition& definition, const Variant& variant) {
                          "both must be 8-bit integers, both fp8, or the same float dtype");
 }
 
+void check_second_product(const Definition& definition, const Variant& variant) {
+  const Value& second = definition.body.values[definition.body.second_product.value()];
+  for (size_t side = 0; side < 2; ++side) {
+    const DType& first = variant.dtype_of(definition.product_operand(side).type);
+    const DType& own = variant.dtype_of(definition.operand_of(second, side).type);
+    if (&own == &first) continue;
+    throw DescriptionError(second.span,
+                           cat("an op's two products must have the same dtypes, but this has ", own.name,
+                               " where the first has ", first.name),
+                           "split it into two ops");
+  }
+}
+
 // Without a product, the widest kind of number among the tensors.
 Number scalar_number(const Definition& definition, const Variant& variant) {
   if (definition.body.product) return variant.dtype_of(definition.product_operand(0).type).number;
@@ -114,11 +127,11 @@ ValueType function_type(const Value& value, const Body& body, const Variant& var
   return {common, rule == TypeRule::kCompare ? Number::kBool : common};
 }
 
-void check_index(const Value& gather, const Definition& definition, const Variant& variant) {
-  const Value& index = definition.body.values[definition.body.beneath_views(gather.operands[1])];
+void check_index(ValueId id, std::string_view what, const Definition& definition, const Variant& variant) {
+  const Value& index = definition.body.values[definition.body.beneath_views(id)];
   const DType& dtype = variant.dtype_of(definition.signature.parameters[index.parameter].type);
   if (dtype.number == Number::kInteger && dtype.bytes >= 4) return;
-  throw DescriptionError(index.span, cat("an index must be int32 or int64, not ", dtype.name));
+  throw DescriptionError(index.span, cat(what, " must be int32 or int64, not ", dtype.name));
 }
 
 void check_pad_value(const Value& pad, const Definition& definition, const Variant& variant) {
@@ -158,11 +171,13 @@ std::vector<Variant> type_variants(const Definition& definition, const DTypeVari
 
   for (Variant& variant : variants) {
     if (body.product && check_product(definition, variant) == affected) variant.precision = signature.precision;
+    if (body.second_product) check_second_product(definition, variant);
     variant.scalar = scalar_number(definition, variant);
     for (const Parameter& parameter : signature.parameters) check_default(parameter, variant, body.product.has_value());
     for (const Value& value : body.values) {
       if (value.kind == Value::Kind::kPad) check_pad_value(value, definition, variant);
-      if (value.kind == Value::Kind::kGather) check_index(value, definition, variant);
+      if (value.kind == Value::Kind::kGather) check_index(value.operands[1], "an index", definition, variant);
+      if (value.ragged != Ragged::kNone) check_index(value.operands[2], "offsets", definition, variant);
       if (value.function != nullptr) {
         variant.types.push_back(function_type(value, body, variant));
       } else {

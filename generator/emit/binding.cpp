@@ -31,6 +31,16 @@ std::string spell_shape(const Shape& shape) {
   return cat('{', join(items, ", "), '}');
 }
 
+std::string spell_parts(const std::vector<Part>& parts) {
+  Strings items;
+  for (size_t axis = 0; axis < parts.size(); ++axis) {
+    if (parts[axis].is_whole()) continue;
+    items.push_back(
+        cat("{/*axis=*/", axis, ", /*number=*/", parts[axis].number, ", /*count=*/", parts[axis].count, '}'));
+  }
+  return items.empty() ? "" : cat(", {", join(items, ", "), '}');
+}
+
 std::string describe_convolution(const Convolution& convolution, const Fusion& fusion) {
   std::string text = cat("    .convolves(Convolution(ConvKind::k", kind_name(convolution.kind), ", ",
                          quote(fusion.convolution_axes), ')');
@@ -42,7 +52,9 @@ std::string describe_convolution(const Convolution& convolution, const Fusion& f
 std::string describe_definition(const Definition& definition, const Fusion& fusion, Binding binding) {
   const std::vector<Parameter>& parameters = definition.signature.parameters;
   const auto name_of = [&](size_t parameter) { return quote(parameters[parameter].name); };
-  const auto spell_read = [&](const Read& read) { return cat(name_of(read.parameter), ", ", quote(read.axes)); };
+  const auto spell_read = [&](const Read& read) {
+    return cat(name_of(read.parameter), ", ", quote(read.axes), spell_parts(read.parts));
+  };
   Strings lines = {quote_signature(definition, "//", 6), "Definition()"};
   const auto add = [&](std::string_view builder, const auto&... arguments) {
     lines.push_back(fold(cat("    .", builder, '(', arguments..., ')'), 6, "        "));
@@ -59,7 +71,8 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
     add("solve", quote(size.name), ", ", name_of(size.parameter), ", /*axis=*/", size.axis, ", /*scale=*/", size.scale,
         ", /*offset=*/", size.offset);
   }
-  if (!fusion.operands.empty()) add("multiplies", spell_read(fusion.operands[0]), ", ", spell_read(fusion.operands[1]));
+  for (size_t i = 0; i < fusion.operands.size(); ++i) add(i == 0 ? "multiplies" : "by", spell_read(fusion.operands[i]));
+  if (fusion.offsets) add("groups_by", spell_read(*fusion.offsets));
   if (definition.body.convolution) lines.push_back(describe_convolution(*definition.body.convolution, fusion));
   for (const MatchedSize& matched : definition.body.matched_sizes) {
     add("matches", spell_size(matched.size.tree(), false), ", /*result_axis=*/", matched.axis);
@@ -96,6 +109,8 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
 std::string_view parameter_type(const Parameter& parameter) {
   switch (parameter.kind) {
     case Kind::kTensor:
+      if (parameter.is_listed)
+        return parameter.has_default ? "const std::optional<std::vector<Tensor>>&" : "const std::vector<Tensor>&";
       return parameter.has_default ? "const std::optional<Tensor>&" : "const Tensor&";
     case Kind::kInt:
       return "int64_t";
@@ -114,7 +129,8 @@ std::string fill_member(const Member& member, const Op& op, const Strings& names
   if (member.kind == Member::Kind::kSize) return cat("_call.size(", quote(member.size), ')');
   const Parameter& parameter = op.parameters()[member.parameter];
   const std::string& name = names[member.parameter];
-  if (member.kind == Member::Kind::kPresence) return cat("to_argument(", name, ").present");
+  if (member.kind == Member::Kind::kPresence)
+    return parameter.is_listed ? name + ".has_value()" : cat("to_argument(", name, ").present");
   if (parameter.kind == Kind::kIntList) return cat(name, '[', member.list_item, ']');
   if (parameter.kind != Kind::kScalar || member.type == "double") return name;
   if (member.type == "float") return cat("static_cast<float>(", name, ')');
@@ -145,13 +161,18 @@ std::string emit_dispatch(const PlannedOp& planned, const Strings& names) {
   for (size_t variant = 0; variant < uses.size(); ++variant) {
     Strings members;
     for (const Member& member : uses[variant].members) members.push_back(fill_member(member, *planned.op, names));
-    const std::string call = cat("return _call.", written ? cat("write(", names[*written], ", ") : "compute(",
-                                 uses[variant].type, '{', join(members, ", "), '}', pad_values[variant], ");");
+    const std::string epilogue = cat(uses[variant].type, '{', join(members, ", "), '}');
+    const bool has_sizes = std::ranges::count(uses[variant].members, Member::Kind::kSize, &Member::kind) > 0;
+    const std::string call =
+        planned.op->has_lists()
+            ? cat("return _calls.compute([&](const Call&", has_sizes ? " _call" : "", ") { return ", epilogue, "; });")
+            : cat("return _call.", written ? cat("write(", names[*written], ", ") : "compute(", epilogue,
+                  pad_values[variant], ");");
     if (uses.size() == 1) return fold(call, 4);
     lines.push_back(variant + 1 < uses.size() ? cat("  case ", variant, ':') : "  default:");
     lines.push_back(fold("    " + call, 4, "        "));
   }
-  return cat("switch (_call.variant()) {\n", join(lines, "\n"), "\n}");
+  return cat("switch (", planned.op->has_lists() ? "_calls" : "_call", ".variant()) {\n", join(lines, "\n"), "\n}");
 }
 
 struct OpSections {
@@ -197,7 +218,8 @@ std::string emit_op(const Library& library, const PlannedOp& planned, Binding bi
   for (const Parameter& parameter : op.parameters()) {
     const std::string& name = names.emplace_back(scope.declare(parameter.name));
     declarations.push_back(cat(parameter_type(parameter), ' ', name));
-    if (parameter.has_dtype() || parameter.kind == Kind::kInt) arguments.push_back(cat("to_argument(", name, ')'));
+    if (parameter.has_dtype() || parameter.kind == Kind::kInt)
+      arguments.push_back(cat(parameter.is_listed ? "CallList::items(" : "to_argument(", name, ')'));
     if (parameter.kind != Kind::kIntList) continue;
     for (size_t item = 0; item < parameter.list_length; ++item)
       arguments.push_back(cat("to_argument(", name, '[', item, "])"));
@@ -207,17 +229,22 @@ std::string emit_op(const Library& library, const PlannedOp& planned, Binding bi
   for (size_t i = 0; i < op.definitions.size(); ++i) {
     definitions.push_back(describe_definition(op.definitions[i], planned.fusions[i], binding));
   }
-  return fill("binding_op.cpp",
-              {{"namespace", op_namespace(op)},
-               {"head", fold(cat(is_exported ? "inline " : "", spell_results(op, "void", "Tensor", "std::tuple<", ">"),
-                                 " run(", join(declarations, ", "), ") {"),
-                             0)},
-               {"qualified_name", cat(library.name, "::", op.name)},
-               {"definitions", join(definitions, "\n")},
-               {"checks", join(checks, "\n")},
-               {"arguments", fold(cat("const Argument _arguments[] = {", join(arguments, ", "), "};"), 4)},
-               {"placement", is_exported ? "_module, _stream, " : ""},
-               {"dispatch", emit_dispatch(planned, names)}});
+  return fill(
+      "binding_op.cpp",
+      {{"namespace", op_namespace(op)},
+       {"head",
+        fold(cat(is_exported ? "inline " : "",
+                 spell_results(op, "void", op.has_lists() ? "std::vector<Tensor>" : "Tensor", "std::tuple<", ">"),
+                 " run(", join(declarations, ", "), ") {"),
+             0)},
+       {"qualified_name", cat(library.name, "::", op.name)},
+       {"definitions", join(definitions, "\n")},
+       {"checks", join(checks, "\n")},
+       {"arguments",
+        fold(cat("const ", op.has_lists() ? "List" : "", "Argument _arguments[] = {", join(arguments, ", "), "};"), 4)},
+       {"call", op.has_lists() ? "CallList _calls" : "Call _call"},
+       {"placement", is_exported ? ", _module, _stream" : ""},
+       {"dispatch", emit_dispatch(planned, names)}});
 }
 
 std::string emit_binding(const Library& library, const std::vector<PlannedOp>& ops, Binding binding) {

@@ -14,13 +14,17 @@ namespace {
 class EpilogueWriter {
  public:
   EpilogueWriter(const Definition& definition, const Variant& variant, const Fusion& fusion)
-      : definition_(definition), variant_(variant), fusion_(fusion), codes_(fusion.steps.size()) {
+      : definition_(definition),
+        variant_(variant),
+        fusion_(fusion),
+        products_(fusion.operands.empty() ? 0 : fusion.operands.size() - 1),
+        codes_(fusion.steps.size()) {
     declare_types();
     for (size_t step = 0; step < codes_.size(); ++step) declare_what_lasts(step);
     if (definition.body.runs_by_rows()) {
       write_passes();
     } else {
-      write_single_expression();
+      for (size_t result = 0; result < fusion.results.size(); ++result) write_expression(result);
     }
   }
 
@@ -39,8 +43,7 @@ class EpilogueWriter {
                  {"types", join(types_, "\n")},
                  {"members", members.empty() ? "" : join(members, "\n") + "\n\n"},
                  {"quoted_body", join(quoted, "\n")},
-                 {"head", head_},
-                 {"statements", join(lines_, "\n")}});
+                 {"operators", join(operators_, "\n\n")}});
   }
 
   EpilogueUse use(const std::string& name) const {
@@ -73,8 +76,18 @@ class EpilogueWriter {
   struct Block {
     Strings statements;
     std::string type;
-    std::vector<bool> reads;  // of each input
+    Strings parameters;  // the sums and the inputs; those that it does not read have no name
   };
+
+  void add_operator(const std::string& head, const Strings& statements) {
+    operators_.push_back(cat(head, '\n', indented(statements), "\n}"));
+  }
+
+  static std::string indented(const Strings& statements) {
+    Strings lines = split(join(statements, "\n"), '\n');
+    for (std::string& line : lines) line.insert(0, "  ");
+    return join(lines, "\n");
+  }
 
   Block write_block(size_t last, Number number, size_t indent) {
     std::vector<int> uses(last + 1);
@@ -83,14 +96,21 @@ class EpilogueWriter {
       if (uses[step] == 0 || !is_computed(step)) continue;
       for (const size_t operand : fusion_.steps[step].operands) ++uses[operand];
     }
-    Block block = {.reads = std::vector<bool>(inputs_.size())};
+    Strings declared = products_;
+    declared.insert(declared.end(), inputs_.begin(), inputs_.end());
+    Block block;
+    for (const std::string& parameter : declared) block.parameters.push_back(parameter.substr(0, parameter.find(' ')));
     CppScope scope = scope_;
     for (size_t step = 0; step <= last; ++step) {
-      const std::optional<size_t> input = fusion_.steps[step].input;
-      if (uses[step] > 0 && input) block.reads[*input] = true;
-      if (uses[step] == 0 || !is_computed(step)) continue;
-      const std::string& own_name = value_at(step).name;
-      const Code code = codes_[step] = write_step(fusion_.steps[step]);
+      const Step& own = fusion_.steps[step];
+      if (uses[step] == 0) continue;
+      if (own.input || value_at(step).kind == Value::Kind::kProduct) {
+        const size_t position = own.input ? products_.size() + *own.input : own.product;
+        block.parameters[position] = declared[position];
+      }
+      if (!is_computed(step)) continue;
+      const std::string& own_name = own.name;
+      const Code code = codes_[step] = write_step(own);
       if (own_name.empty() && uses[step] == 1) continue;
       codes_[step] = {scope.declare(own_name.empty() ? "shared" : own_name), code.type};
       block.statements.push_back(fold(cat("const ", code.type, ' ', codes_[step].text, " = ", code.text, ';'), indent));
@@ -100,30 +120,24 @@ class EpilogueWriter {
     return block;
   }
 
-  void write_single_expression() {
-    const size_t step = fusion_.results[0].step;
-    const Block block = write_block(step, types_at(step).result, 4);
-    Strings parameters = inputs_;
-    if (!product_.empty()) parameters.insert(parameters.begin(), product_);
-    head_ = fold(cat("OPFORGE_HOST_DEVICE ", block.type, " operator()(", join(parameters, ", "), ") const {"), 2);
-    lines_ = block.statements;
+  void write_expression(size_t result) {
+    const size_t step = fusion_.results[result].step;
+    Block block = write_block(step, types_at(step).result, 4);
+    if (fusion_.results.size() > 1) block.parameters.insert(block.parameters.begin(), cat("Nth<", result, '>'));
+    add_operator(
+        fold(cat("OPFORGE_HOST_DEVICE ", block.type, " operator()(", join(block.parameters, ", "), ") const {"), 2),
+        block.statements);
   }
 
   // A pass over the row for each reduction, then one for each result.
   void write_passes() {
     const std::string row = scope_.declare("row");
     const std::string row_type = scope_.declare("R");
-    head_ = cat("template <typename ", row_type, ">\nOPFORGE_HOST_DEVICE void operator()(", row_type, "& ", row,
-                ") const {");
+    Strings lines;
     const auto write_pass = [&](const std::string& call, size_t step, Number number) {
       const Block block = write_block(step, number, 6);
-      Strings parameters = inputs_;
-      for (size_t i = 0; i < parameters.size(); ++i) {
-        if (!block.reads[i]) parameters[i].resize(parameters[i].find(' '));
-      }
-      lines_.push_back(fold(cat(call, '(', row, ", [&](", join(parameters, ", "), ") {"), 4));
-      for (const std::string& line : split(join(block.statements, "\n"), '\n')) lines_.push_back("  " + line);
-      lines_.emplace_back("});");
+      lines.push_back(fold(cat(call, '(', row, ", [&](", join(block.parameters, ", "), ") {"), 4));
+      lines.push_back(indented(block.statements) + "\n});");
     };
     for (size_t step = 0; step < codes_.size(); ++step) {
       if (!is_reduction(step)) continue;
@@ -134,6 +148,9 @@ class EpilogueWriter {
     for (size_t i = 0; i < fusion_.results.size(); ++i) {
       write_pass(cat("store_result<", i, '>'), fusion_.results[i].step, types_at(fusion_.results[i].step).result);
     }
+    add_operator(cat("template <typename ", row_type, ">\nOPFORGE_HOST_DEVICE void operator()(", row_type, "& ", row,
+                     ") const {"),
+                 lines);
   }
 
   std::string spell_type(const TypeName& type) {
@@ -142,19 +159,26 @@ class EpilogueWriter {
     return variables_.at(type.variable);
   }
 
+  std::string spell_product() {
+    const std::string a = spell_type(parameter_at(fusion_.operands[0].parameter).type);
+    const std::string b = spell_type(parameter_at(fusion_.operands[1].parameter).type);
+    const std::optional<Convolution>& convolution = definition_.body.convolution;
+    const std::string_view product = !convolution                                     ? "MatrixProduct"
+                                     : convolution->kind == ConvKind::kWeightGradient ? "FilterGradient"
+                                                                                      : "PatchProduct";
+    const std::string_view precision = variant_.precision == Precision::kTf32   ? ", Precision::kTf32"
+                                       : variant_.precision == Precision::kFast ? ", Precision::kFast"
+                                                                                : "";
+    std::string type = cat(product, '<', a, ", ", b, precision, '>');
+    if (fusion_.gather && !convolution) type = cat("Gathered<", type, '>');
+    if (fusion_.offsets)
+      type = cat("Grouped<", type, ", Ragged::k", fusion_.ragged == Ragged::kRows ? "Rows>" : "Sum>");
+    if (products_.size() == 2) type = cat("Paired<", type, '>');
+    return definition_.signature.has_lists() ? cat("Listed<", type, '>') : type;
+  }
+
   void declare_types() {
-    if (definition_.body.product) {
-      const std::string a = spell_type(definition_.product_operand(0).type);
-      const std::string b = spell_type(definition_.product_operand(1).type);
-      const std::optional<Convolution>& convolution = definition_.body.convolution;
-      const std::string_view product = !convolution                                     ? "MatrixProduct"
-                                       : convolution->kind == ConvKind::kWeightGradient ? "FilterGradient"
-                                                                                        : "PatchProduct";
-      const std::string_view precision = variant_.precision == Precision::kTf32   ? ", Precision::kTf32"
-                                         : variant_.precision == Precision::kFast ? ", Precision::kFast"
-                                                                                  : "";
-      types_.push_back(cat("using Product = ", product, '<', a, ", ", b, precision, ">;"));
-    }
+    if (definition_.body.product) types_.push_back(cat("using Product = ", spell_product(), ';'));
     Strings inputs;
     for (const Read& read : fusion_.inputs) {
       const std::string_view kind =
@@ -165,7 +189,7 @@ class EpilogueWriter {
           cat(cpp_type(variant_.dtype_of(parameter_at(read.parameter).type).number), ' ', input_names_.back()));
     }
     types_.push_back(fold(cat("using Inputs = InputList<", join(inputs, ", "), ">;"), 2));
-    if (!definition_.body.runs_by_rows()) {
+    if (!definition_.body.runs_by_rows() && fusion_.results.size() == 1) {
       types_.push_back(cat("using Result = ", spell_type(definition_.result_type(0)), ';'));
       return;
     }
@@ -252,8 +276,8 @@ class EpilogueWriter {
       case Value::Kind::kSize:
         return member({.kind = Member::Kind::kSize, .size = value.name, .type = type, .name = value.name});
       case Value::Kind::kProduct: {
-        Code sum = {scope_.declare(value.name.empty() ? "acc" : value.name), accumulator_type()};
-        product_ = cat(sum.type, ' ', sum.text);
+        Code sum = {scope_.declare(step.name.empty() ? "acc" : step.name), accumulator_type()};
+        products_[step.product] = cat(sum.type, ' ', sum.text);
         return sum;
       }
       case Value::Kind::kConversion:
@@ -271,10 +295,9 @@ class EpilogueWriter {
   Strings types_;
   Strings input_names_;
   Strings inputs_;
-  std::string product_;
+  Strings products_;
   std::vector<Member> members_;
-  std::string head_;
-  Strings lines_;
+  Strings operators_;
   std::vector<Code> codes_;
 };
 

@@ -23,9 +23,9 @@ std::string emit_mentions(const Library& library, const PlannedOp& planned) {
   const std::string name = op_namespace(*planned.op) + "_name";
   Strings lines = {cat("constexpr char ", name, "[] = ", quote(planned.op->name), ';')};
   for (const KernelInstance& instance : planned.instances) {
-    lines.push_back(cat("template void mention_kernels(const NoteTaker<", name, ">&, const ",
-                        library_namespace(library), "::", op_namespace(*planned.op), "::", instance.epilogue,
-                        "&, const ", instance.problem, "&);"));
+    lines.push_back(cat("template void mention_kernels(const NoteTaker<", name, ">&, ",
+                        instance.parameter_types(cat(library_namespace(library), "::", op_namespace(*planned.op))),
+                        ");"));
   }
   return join(lines, "\n");
 }

@@ -5,7 +5,9 @@
 namespace opforge::gen {
 namespace {
 
-KernelInstance instance_of(const Body& body, size_t variant, const std::string& epilogue) {
+KernelInstance instance_of(const Definition& definition, size_t variant, const std::string& epilogue) {
+  const Body& body = definition.body;
+  if (definition.signature.has_lists()) return {variant, epilogue, "GemmProblem", "product_list.h", true};
   if (body.convolution) return {variant, epilogue, "ConvProblem", "convolution.h"};
   if (body.runs_by_rows()) return {variant, epilogue, "RowProblem", "rows.h"};
   if (body.product) return {variant, epilogue, "GemmProblem", "product.h"};
@@ -21,7 +23,7 @@ PlannedOp plan_op(const Op& op) {
     for (size_t i = 0; i < definition.variants.size(); ++i, ++variant) {
       const std::string& type = planned.epilogues.uses[variant].type;
       if (std::ranges::count(planned.instances, type, &KernelInstance::epilogue) > 0) continue;
-      planned.instances.push_back(instance_of(definition.body, variant, type));
+      planned.instances.push_back(instance_of(definition, variant, type));
     }
   }
   return planned;

@@ -14,6 +14,15 @@ struct KernelInstance {
   std::string epilogue;
   std::string_view problem;        // the runtime's type
   std::string_view launch_header;  // in runtime/launch
+  bool is_listed = false;
+
+  // As run_on_gpu and launch take them.
+  std::string parameter_types(std::string_view op_namespace) const {
+    const auto spell = [&](const std::string& type) {
+      return cat("const ", is_listed ? cat("std::vector<", type, '>') : type, '&');
+    };
+    return cat(spell(cat(op_namespace, "::", epilogue)), ", ", spell(std::string(problem)));
+  }
 };
 
 struct PlannedOp {

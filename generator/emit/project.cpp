@@ -21,8 +21,7 @@ std::string emit_kernel(const Library& library, const PlannedOp& planned) {
   for (const KernelInstance& instance : planned.instances) {
     launchers.insert("#include " + quote(cat("opforge_runtime/launch/", instance.launch_header)));
     instances.push_back(
-        fill("kernel_instance.cu",
-             {{"number", cat(instance.variant)}, {"epilogue", instance.epilogue}, {"problem", cat(instance.problem)}}));
+        fill("kernel_instance.cu", {{"number", cat(instance.variant)}, {"types", instance.parameter_types("op")}}));
   }
   return fill("kernel.cu", {{"library", library.name},
                             {"description", join(quoted, "\n")},

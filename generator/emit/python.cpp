@@ -11,10 +11,11 @@ namespace {
 
 using Kind = Parameter::Kind;
 
-std::string annotation(const Parameter& parameter) {
+std::string annotation(const Parameter& parameter, bool as_item) {
   switch (parameter.kind) {
     case Kind::kTensor:
-      return parameter.has_default ? "_Tensor | None" : "_Tensor";
+      return cat(parameter.is_listed && !as_item ? "_Sequence[_Tensor]" : "_Tensor",
+                 parameter.has_default ? " | None" : "");
     case Kind::kInt:
       return "int";
     case Kind::kIntList:
@@ -30,14 +31,16 @@ std::string annotation(const Parameter& parameter) {
 
 std::string torch_dtype(const DType& dtype) { return cat("_torch.", dtype.name); }
 
-std::string function_head(const std::string& name, const Op& op) {
-  const std::string parameters = syntax::list_parameters(op.parameters(), [](const Parameter& parameter) {
-    std::string text = cat(parameter.name, ": ", annotation(parameter));
+// `as_item` is for one problem of an op that takes lists.
+std::string function_head(const std::string& name, const Op& op, bool as_item) {
+  const char* tensor = op.has_lists() && !as_item ? "list[_Tensor]" : "_Tensor";
+  const std::string parameters = syntax::list_parameters(op.parameters(), [&](const Parameter& parameter) {
+    std::string text = cat(parameter.name, ": ", annotation(parameter, as_item));
     const DType* dtype = parameter.default_dtype;
     if (parameter.has_default) text += " = " + (dtype != nullptr ? torch_dtype(*dtype) : spell_default(parameter));
     return text;
   });
-  return fold(cat("def ", name, '(', parameters, ") -> ", spell_results(op, "None", "_Tensor", "tuple[", "]"), ':'), 0,
+  return fold(cat("def ", name, '(', parameters, ") -> ", spell_results(op, "None", tensor, "tuple[", "]"), ':'), 0,
               "        ");
 }
 
@@ -181,12 +184,22 @@ std::string emit_fake(const Library& library, const PlannedOp& planned) {
     definitions.push_back(emit_definition(op.definitions[i], planned.fusions[i], quote(qualified)));
     signatures.push_back(quote(op.definitions[i].quoted_signature) + ",");
   }
-  return fill("fake_op.py", {{"head", function_head("_fake_" + op.name, op)},
+  return fill("fake_op.py", {{"head", function_head("_fake_" + op.name, op, true)},
                              {"qualified_name", qualified},
                              {"checks", join(checks, "\n")},
                              {"tensors", fold(cat("_tensors = {", join(tensors, ", "), '}'), 4)},
                              {"definitions", join(definitions, "\n")},
                              {"signatures", join(signatures, "\n")}});
+}
+
+std::string registered_fake(const Library& library, const Op& op) {
+  if (!op.has_lists()) return "_fake_" + op.name;
+  Strings lists;
+  for (const Parameter& parameter : op.parameters()) {
+    if (parameter.is_listed) lists.push_back(quote(parameter.name));
+  }
+  return cat("_over_lists(", quote(cat(library.name, "::", op.name)), ", _fake_", op.name, ", ", tuple_of(lists), ", ",
+             op.result_count(), ')');
 }
 
 // Each line is a literal of its own, so nothing in the user's text can end it.
@@ -208,9 +221,10 @@ std::string emit_registrations(const Library& library, const std::vector<Planned
   if (std::ranges::any_of(library.ops, [&](const Op& op) { return std::ranges::any_of(op.definitions, convolves); })) {
     fakes.push_back(fill("convolution_support.py", {}));
   }
+  if (std::ranges::any_of(library.ops, &Op::has_lists)) fakes.push_back(fill("list_support.py", {}));
   for (const PlannedOp& planned : ops) {
     fakes.push_back(emit_fake(library, planned));
-    entries.push_back(cat(quote(planned.op->name), ": _fake_", planned.op->name, ','));
+    entries.push_back(cat(quote(planned.op->name), ": ", registered_fake(library, *planned.op), ','));
   }
   return fill("registrations.py",
               {{"library", library.name}, {"fakes", join(fakes, "\n\n")}, {"entries", join(entries, "\n")}});
@@ -229,7 +243,7 @@ std::string emit_package_init(const Library& library) {
 
 std::string emit_stubs(const Library& library) {
   Strings stubs;
-  for (const Op& op : library.ops) stubs.push_back(cat(function_head(op.name, op), '\n', emit_docstring(op)));
+  for (const Op& op : library.ops) stubs.push_back(cat(function_head(op.name, op, false), '\n', emit_docstring(op)));
   return fill("stubs.pyi", {{"library", library.name}, {"stubs", join(stubs, "\n\n")}});
 }
 

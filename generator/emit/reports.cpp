@@ -28,8 +28,15 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
   const std::string_view precision = variant.precision == Precision::kTf32   ? " as tf32"
                                      : variant.precision == Precision::kFast ? " without promotion"
                                                                              : "";
-  return cat(a.name, convolution && !convolution->is_product ? " conv " : " @ ", b.name, precision, " -> ", result,
-             ": ", on_tensor_cores ? "sm90 (wgmma), sm80 (mma.sync), " : "", "simt (",
+  const Value& product = definition.body.values[*definition.body.product];
+  const bool gathers =
+      definition.body.values[definition.body.beneath_views(product.operands[0])].kind == Value::Kind::kGather;
+  const bool has_sm90 = on_tensor_cores && (!gathers || (a.bytes <= 2 && !convolution));
+  return cat(definition.signature.has_lists()  ? "lists of "
+             : product.ragged != Ragged::kNone ? "grouped "
+                                               : "",
+             a.name, convolution && !convolution->is_product ? " conv " : " @ ", b.name, precision, " -> ", result,
+             ": ", has_sm90 ? "sm90 (wgmma), " : "", on_tensor_cores ? "sm80 (mma.sync), " : "", "simt (",
              a.operands == Operands::kInt8 ? "dp4a" : "fma", "), ", may_be_depthwise ? "depthwise, " : "", "cpu");
 }
 

@@ -8,7 +8,7 @@ namespace {
 std::string schema_type(const Parameter& parameter, bool written) {
   switch (parameter.kind) {
     case Parameter::Kind::kTensor:
-      return written ? "Tensor(a!)" : parameter.has_default ? "Tensor?" : "Tensor";
+      return written ? "Tensor(a!)" : cat("Tensor", parameter.is_listed ? "[]" : "", parameter.has_default ? "?" : "");
     case Parameter::Kind::kInt:
       return "SymInt";
     case Parameter::Kind::kIntList:
@@ -38,7 +38,8 @@ std::string schema_of(const Op& op) {
       text += "=" + (dtype != nullptr ? cat(dtype->scalar_type_code) : spell_default(parameter));
     return text;
   });
-  return cat(op.name, '(', parameters, ") -> ", spell_results(op, "()", "Tensor", "(", ")"));
+  return cat(op.name, '(', parameters, ") -> ",
+             spell_results(op, "()", op.has_lists() ? "Tensor[]" : "Tensor", "(", ")"));
 }
 
 std::string spell_results(const Op& op, const char* nothing, const char* tensor, const char* open, const char* close) {

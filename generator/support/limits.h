@@ -15,6 +15,7 @@ constexpr size_t kMaxRank = 16;
 constexpr size_t kMaxSizeTerms = 16;
 constexpr size_t kMaxBodyValues = 1024;
 constexpr size_t kMaxTensorReads = 32;
+constexpr size_t kMaxChunks = 64;
 constexpr size_t kMaxVariants = 1024;
 
 }  // namespace opforge::gen

@@ -166,7 +166,7 @@ class Parser {
       if (peek().kind != Token::Kind::kLineEnd) statement.value = parse_results();
     } else {
       statement.kind = Statement::Kind::kAssign;
-      statement.target = parse_expression();
+      statement.target = parse_results();
       if (peek().kind == Token::Kind::kLineEnd) {
         fail(statement.target->span, "this value is not used", "return it, name it, or write it with out[...] = value");
       }
@@ -187,7 +187,7 @@ class Parser {
     if (!sees(",")) return first;
     Expr tuple = {.kind = Expr::Kind::kTuple, .span = first.span, .focus = first.span};
     adopt(tuple, std::move(first));
-    while (accept(",") && peek().kind != Token::Kind::kLineEnd) adopt(tuple, parse_expression());
+    while (accept(",") && peek().kind != Token::Kind::kLineEnd && !sees("=")) adopt(tuple, parse_expression());
     tuple.span.end = last_end();
     return tuple;
   }

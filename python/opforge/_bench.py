@@ -11,13 +11,17 @@ import torch
 from . import _generator
 from ._errors import OpforgeError
 from ._loader import load_description
-from ._reference.description import Choices, Definition, dtype_of, match, read_definitions
+from ._reference.description import Choices, Definition, dtype_of, join_lists, match_each, read_definitions
 from ._reference.eager import eager_function
-from ._reference.inputs import random_tensor, with_layout
+from ._reference.grouped import find_raggedness
+from ._reference.inputs import random_tensor, uneven_offsets, with_layout
 from ._timing import Inputs, rotating_inputs, time_rivals
 from ._verify import check_call, describe_variant
 
 Sizes = Mapping[str, tuple[int, ...]]
+_Problem = tuple[dict[str, int], dict[str, tuple[int, ...]]]  # its sizes, and each tensor's shape
+
+_LIST_LENGTH = 8
 
 
 def bench(description: _generator.Description, given: Sizes, op: str | None, *, as_json: bool) -> None:
@@ -27,7 +31,7 @@ def bench(description: _generator.Description, given: Sizes, op: str | None, *, 
     if not chosen:
         names = ", ".join(dict.fromkeys(definition.name for definition in definitions))
         raise OpforgeError(f"{description.label} has no op named '{op}'; it has {names}")
-    shapes = [_shapes(definition, given) for definition in chosen]
+    problems = [_problems(definition, given) for definition in chosen]
     library = load_description(description)
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -35,9 +39,9 @@ def bench(description: _generator.Description, given: Sizes, op: str | None, *, 
     if not as_json:
         print(f"Microseconds a call on {device_name}, and how many times as fast opforge is")
     rows = []
-    for definition, own_shapes in zip(chosen, shapes, strict=True):
+    for definition, own in zip(chosen, problems, strict=True):
         for choices in definition.variants():
-            make = functools.partial(_make_tensors, definition, choices, own_shapes, device)
+            make = functools.partial(_make_inputs, definition, choices, own, device)
             try:
                 times = _time_variant(library, definitions, definition, _scalars(definition, choices, given), make)
             except (RuntimeError, MemoryError) as error:
@@ -51,7 +55,19 @@ def bench(description: _generator.Description, given: Sizes, op: str | None, *, 
         )
 
 
-def _shapes(definition: Definition, given: Sizes) -> dict[str, tuple[int, ...]]:
+def _problems(definition: Definition, given: Sizes) -> list[_Problem]:
+    """For an op that takes lists, a size with several values has one for each item."""
+    if not definition.lists():
+        return [_problem(definition, given)]
+    varying = {name: values for name, values in given.items() if name in definition.size_names and len(values) > 1}
+    lengths = {len(values) for values in varying.values()} or {_LIST_LENGTH}
+    if len(lengths) > 1:
+        raise OpforgeError(f"in --shape, {' and '.join(varying)} must have equally many values ({definition.name})")
+    items = ({name: values[i : i + 1] for name, values in varying.items()} for i in range(lengths.pop()))
+    return [_problem(definition, {**given, **item}) for item in items]
+
+
+def _problem(definition: Definition, given: Sizes) -> _Problem:
     integers = [p for p in definition.parameters if p.kind == "int"]
     sizes = {p.name: p.default for p in integers if not p.required} | {name: each[0] for name, each in given.items()}
     missing = [name for name in (*definition.size_names, *(p.name for p in integers)) if name not in sizes]
@@ -66,20 +82,26 @@ def _shapes(definition: Definition, given: Sizes) -> dict[str, tuple[int, ...]]:
     if 0 in (*(leading or ()), *(sizes[name] for name in definition.size_names)):
         raise OpforgeError("with a size of 0 there is nothing to time")
     try:
-        return {p.name: p.shape(leading or (), sizes) for p in definition.tensors()}
+        return sizes, {p.name: p.shape(leading or (), sizes) for p in definition.tensors()}
     except ZeroDivisionError:
         raise OpforgeError(f"with this --shape, a size of {definition.name} divides by 0") from None
 
 
-def _make_tensors(
-    definition: Definition, choices: Choices, shapes: Mapping[str, tuple[int, ...]], device: str
-) -> Inputs:
+def _make_inputs(definition: Definition, choices: Choices, problems: list[_Problem], device: str) -> Inputs:
+    return join_lists(definition, [_make_tensors(definition, choices, problem, device) for problem in problems])
+
+
+def _make_tensors(definition: Definition, choices: Choices, problem: _Problem, device: str) -> dict[str, Any]:
+    sizes, shapes = problem
     tensors = {}
     for parameter in definition.tensors():
         shape, dtype = shapes[parameter.name], dtype_of(parameter.dtype_name, choices)
         if parameter.name in definition.indices:
             order = torch.randperm(math.prod(shape), device=device) % shapes[definition.indices[parameter.name]][0]
             tensors[parameter.name] = order.reshape(shape).to(dtype)
+        elif parameter.name == definition.offsets:
+            length = find_raggedness(definition, sizes, choices).length
+            tensors[parameter.name] = uneven_offsets(shape[0], length, dtype, device)
         else:
             layout = "channels_last" if definition.convolves else "contiguous"
             tensors[parameter.name] = with_layout(random_tensor(shape, dtype, device), layout)
@@ -116,7 +138,7 @@ def _time_variant(
 
     torch.backends.cuda.matmul.allow_tf32 = definition.precision == "tf32"
     torch.compiler.reset()
-    eager = eager_function(match(definitions, definition.name, **sets[0], **scalars))
+    eager = eager_function(*match_each(definitions, definition.name, **sets[0], **scalars))
     peers = {"eager": eager, "compiled": torch.compile(eager, dynamic=False)}
     rivals = {name: peer for name, peer in peers.items() if accepts(peer, sets[0])}
     times = time_rivals({"opforge": functools.partial(getattr(library, definition.name), **scalars), **rivals}, sets)

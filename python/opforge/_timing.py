@@ -4,10 +4,11 @@ import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 
-Inputs = Mapping[str, torch.Tensor]
+Inputs = Mapping[str, Any]  # tensors, or lists of them
 
 _ROTATED_BYTES = 150e6  # three times an H100's L2
 _MOST_INPUT_SETS = 256
@@ -18,7 +19,7 @@ _SECONDS_PER_TURN = 0.02
 def rotating_inputs(make: Callable[[], Inputs], read: Callable[[Inputs], Mapping[str, object]] = dict) -> list[Inputs]:
     """`read` picks the tensors that count towards the bytes rotated, where a call does not read them all."""
     sets = [make()]
-    size = sum(each.nbytes for each in read(sets[0]).values() if isinstance(each, torch.Tensor))
+    size = sum(each.nbytes for each in _tensors_in(read(sets[0])))
     while len(sets) < 2 or (len(sets) * size < _ROTATED_BYTES and len(sets) < _MOST_INPUT_SETS):
         sets.append(make())
     return sets
@@ -26,13 +27,18 @@ def rotating_inputs(make: Callable[[], Inputs], read: Callable[[Inputs], Mapping
 
 def time_rivals(rivals: Mapping[str, Callable[..., object]], sets: Sequence[Inputs]) -> dict[str, float]:
     """Microseconds a call. On a GPU the calls are replayed from a CUDA graph, so host time is left out."""
-    on_gpu = next(iter(sets[0].values())).is_cuda
+    on_gpu = _tensors_in(sets[0])[0].is_cuda
     timers = {name: (_gpu_timer if on_gpu else _cpu_timer)(function, sets) for name, function in rivals.items()}
     samples: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(_ROUNDS):
         for name, timer in timers.items():
             samples[name].append(timer())
     return {name: statistics.median(seconds) * 1e6 for name, seconds in samples.items()}
+
+
+def _tensors_in(inputs: Mapping[str, object]) -> list[torch.Tensor]:
+    items = (each for value in inputs.values() for each in (value if isinstance(value, list) else [value]))
+    return [each for each in items if isinstance(each, torch.Tensor)]
 
 
 def _cpu_timer(function: Callable[..., object], sets: Sequence[Inputs]) -> Callable[[], float]:

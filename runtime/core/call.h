@@ -16,6 +16,12 @@ inline Argument to_argument(int64_t integer) {
   return argument;
 }
 
+inline Argument to_argument(DType dtype) {
+  Argument argument;
+  argument.dtype = dtype;
+  return argument;
+}
+
 inline Argument absent_argument() {
   Argument argument;
   argument.present = false;
@@ -32,35 +38,86 @@ inline constexpr bool kReadsPatches = false;
 template <typename Epilogue>
 inline constexpr bool kReadsPatches<Epilogue, std::enable_if_t<Epilogue::Product::kReadsPatches>> = true;
 
-// 0 for an op that does not run by rows, which has one result.
 template <typename Epilogue, typename = void>
-inline constexpr int kRowResults = 0;
+inline constexpr bool kListsResults = false;
 template <typename Epilogue>
-inline constexpr int kRowResults<Epilogue, std::void_t<typename Epilogue::Results>> = Epilogue::Results::kCount;
+inline constexpr bool kListsResults<Epilogue, std::void_t<typename Epilogue::Results>> = true;
 
-class MatchedCall {
+// An adapter's Backend is made from the call's device and any further arguments, and has:
+//   Tensor, describe(tensor)            its tensors, and one as an Argument
+//   allocate(sizes, strides, dtype)     a result
+//   claim(name, tensor)                 the address to write, once every check has passed
+//   solve(epilogue, problem)            runs the kernels
+template <typename Backend>
+class CallOn {
  public:
-  MatchedCall(const Operator& op, const Argument* arguments) : arguments_(arguments), match_(match(op, arguments)) {}
+  using Tensor = typename Backend::Tensor;
+
+  template <typename... Placement>
+  CallOn(const Operator& op, const Argument* arguments, const Placement&... placement)
+      : arguments_(arguments),
+        match_(match(op, arguments)),
+        device_(common_device(definition(), arguments)),
+        backend_(device_, placement...) {}
 
   int variant() const { return match_.variant; }
+  int device() const { return device_; }
+  const Backend& backend() const { return backend_; }
   int64_t size(const char* name) const { return match_.shapes.named().find(name)->value; }
 
- protected:
-  const Definition& definition() const { return *match_.definition; }
-  const TensorView& written() const { return arguments_[definition().written.value()].tensor; }
-
-  // A tensor or a tuple of them, from `allocate(sizes, strides, dtype)`, after `fill(tensors...)`.
-  template <typename Epilogue, typename Allocate, typename Fill>
-  auto make_results(const Allocate& allocate, const Fill& fill) const {
-    return make_results(typename CountTo<larger(kRowResults<Epilogue>, 1)>::Type{}, allocate, fill);
+  // A tensor, or a tuple of them.
+  template <typename Epilogue>
+  auto compute(const Epilogue& epilogue, double pad_value = 0) const {
+    auto results = make_results<Epilogue>([&](const auto& problem) { backend_.solve(epilogue, problem); }, pad_value);
+    return unless_single(std::move(results));
   }
 
-  // `claim_memory` is called once every check has passed, and returns the address to write.
+  template <typename Epilogue>
+  void write(const Tensor& out, const Epilogue& epilogue, double pad_value = 0) const {
+    const size_t written = definition().written.value();
+    for_each_problem<Epilogue>(
+        &arguments_[written].tensor, pad_value,
+        [&] { return backend_.claim(definition().parameters[written].name, out); },
+        [&](const auto& problem) { backend_.solve(epilogue, problem); });
+  }
+
+  // Allocates a tuple of the results, and hands their problems to `solve`.
+  template <typename Epilogue, typename Solve>
+  auto make_results(const Solve& solve, double pad_value = 0) const {
+    return make_results<Epilogue>(typename CountTo<kResultCount<Epilogue>>::Type{}, solve, pad_value);
+  }
+
+  template <typename... Each>
+  static auto unless_single(std::tuple<Each...> results) {
+    if constexpr (sizeof...(Each) == 1) {
+      return std::get<0>(std::move(results));
+    } else {
+      return results;
+    }
+  }
+
+ private:
+  const Definition& definition() const { return *match_.definition; }
+
+  template <typename Epilogue, typename Solve, int... kResult>
+  auto make_results(Indices<kResult...> /*results*/, const Solve& solve, double pad_value) const {
+    const auto make = [&](int result) {
+      const std::vector<int64_t> sizes = match_.shapes.result_sizes(result);
+      return backend_.allocate(sizes, dense_strides(sizes, wants_channels_last(sizes.size())),
+                               match_.result_dtypes[result]);
+    };
+    std::tuple results{make(kResult)...};
+    const TensorView views[] = {Backend::describe(std::get<kResult>(results)).tensor...};
+    for_each_problem<Epilogue>(
+        views, pad_value, [&] { return views[0].data; }, solve);
+    return results;
+  }
+
   template <typename Epilogue, typename Claim, typename Solve>
   void for_each_problem(const TensorView* outs, double pad_value, const Claim& claim_memory, const Solve& solve) const {
     if constexpr (kReadsPatches<Epilogue>) {
       check_pad_value<typename Epilogue::Product::A>(pad_value);
-      ConvCall call = lay_out_convolution(match_, arguments_, outs[0]);
+      ConvCall call = lay_out_convolution(match_, arguments_, outs);
       call.results[0].data = static_cast<char*>(claim_memory());
       for_each_conv(call, pad_value, solve);
     } else {
@@ -69,28 +126,12 @@ class MatchedCall {
       if (space.empty()) return;
       if constexpr (kHasProduct<Epilogue>) {
         for_each_gemm(space, solve);
-      } else if constexpr (kRowResults<Epilogue> > 0) {
+      } else if constexpr (kListsResults<Epilogue>) {
         if (definition().row_length) return for_each_rows(space, Epilogue::Inputs::kCount, solve);
         for_each_made_up_rows(space, Epilogue::Inputs::kCount, solve);
       } else {
         for_each_elementwise(space, solve);
       }
-    }
-  }
-
- private:
-  template <typename Allocate, typename Fill, int... kResult>
-  auto make_results(Indices<kResult...> /*results*/, const Allocate& allocate, const Fill& fill) const {
-    const auto make = [&](int result) {
-      const std::vector<int64_t> sizes = match_.shapes.result_sizes(result);
-      return allocate(sizes, dense_strides(sizes, wants_channels_last(sizes.size())), match_.result_dtypes[result]);
-    };
-    std::tuple results{make(kResult)...};
-    fill(std::get<kResult>(results)...);
-    if constexpr (sizeof...(kResult) == 1) {
-      return std::get<0>(std::move(results));
-    } else {
-      return results;
     }
   }
 
@@ -107,6 +148,8 @@ class MatchedCall {
 
   const Argument* arguments_;
   Match match_;
+  int device_;
+  Backend backend_;
 };
 
 // Runs `body`, and names the op in any error. A standard exception, because ours is hidden from the caller.

@@ -4,6 +4,7 @@
 #include "conv_problem.h"
 
 #include <cstddef>
+#include <vector>
 
 namespace opforge OPFORGE_HIDDEN {
 

@@ -24,7 +24,7 @@ struct ConvCall {
   Geometry geometry;
   ConvView a;
   ConvView b;
-  std::vector<ConvView> results;  // the result, then the epilogue's inputs
+  std::vector<ConvView> results;  // the result, the epilogue's inputs, further results
 };
 
 namespace detail {
@@ -54,11 +54,7 @@ inline ConvView conv_view(const TensorView& tensor, std::string_view axes, std::
 }
 
 inline void check_conv_write(const Definition& definition, const Argument* arguments, const ConvCall& call) {
-  std::vector<Read> operands = definition.operands;
-  for (const std::optional<Read>& index : {definition.gather, definition.scatter}) {
-    if (index) operands.push_back(*index);
-  }
-  check_write(definition, arguments, operands, [&](size_t input) {
+  check_write(definition, arguments, [&](size_t input) {
     return !definition.scatter && call.results[input + 1].strides == call.results[0].strides;
   });
 }
@@ -115,9 +111,9 @@ inline void finish_problem(const ConvCall& call, ConvProblem& problem) {
   problem.b = gives_filter ? along_positions(call.b, group_filters, groups)
                            : along_terms(call.b, gives_image ? 0 : 1, group_filters, groups);
   for (size_t i = 0; i < call.results.size(); ++i) {
-    (i == 0 ? problem.out : problem.inputs[i - 1]) = gives_filter
-                                                         ? along_terms(call.results[i], 1, group_filters, groups)
-                                                         : along_positions(call.results[i], problem.columns, groups);
+    (i == 0 ? problem.out : problem.further[i - 1]) = gives_filter
+                                                          ? along_terms(call.results[i], 1, group_filters, groups)
+                                                          : along_positions(call.results[i], problem.columns, groups);
   }
 }
 
@@ -157,8 +153,8 @@ inline bool suggests_channels_last(const TensorView& tensor, std::string_view ax
   return true;
 }
 
-// `out` is the new result, or the argument that the op writes.
-inline ConvCall lay_out_convolution(const Match& match, const Argument* arguments, const TensorView& out) {
+// `outs` are the new results, or the argument that the op writes.
+inline ConvCall lay_out_convolution(const Match& match, const Argument* arguments, const TensorView* outs) {
   const Definition& definition = *match.definition;
   const std::string_view result_letters = definition.convolution.value().result_axes;
   const std::string_view operand_letters = detail::kOperandLetters.substr(0, result_letters.size());
@@ -171,8 +167,10 @@ inline ConvCall lay_out_convolution(const Match& match, const Argument* argument
   ConvCall call = {match.geometry.value(), view_of(definition.operands[0], operand_letters, definition.gather),
                    view_of(definition.operands[1], operand_letters, std::nullopt)};
   call.results.push_back(
-      detail::conv_view(out, definition.results[0].axes, result_letters, definition.scatter, arguments));
+      detail::conv_view(outs[0], definition.results[0].axes, result_letters, definition.scatter, arguments));
   for (const Read& input : definition.inputs) call.results.push_back(view_of(input, result_letters, std::nullopt));
+  for (size_t i = 1; i < definition.results.size(); ++i)
+    call.results.push_back(detail::conv_view(outs[i], definition.results[i].axes, result_letters, {}, arguments));
   for (const std::optional<Read>& index : {definition.gather, definition.scatter}) {
     if (index) detail::check_has_memory(definition, arguments, index->tensor);
   }

@@ -111,7 +111,7 @@ inline void pair_rows_of_result(ConvProblem& problem) {
     std::swap(tensor.strides[1], tensor.strides[2]);
   };
   reorder(problem.out);
-  for (Laid& input : problem.inputs) reorder(input);
+  for (Laid& tensor : problem.further) reorder(tensor);
 }
 
 inline void plan_image(ConvPlan& plan, const ConvProblem& problem, int bytes, const Fold& fold) {

@@ -47,7 +47,7 @@ inline void plan_depthwise(ConvPlan& plan, const ConvProblem& problem, const Pro
                kind.operand_bytes);
   plan.writing.columns = std::exchange(plan.writing.groups, 1);
   plan.writing.out.channel_stride = problem.out.group_stride;
-  for (Laid& input : plan.writing.inputs) input.channel_stride = input.group_stride;
+  for (Laid& tensor : plan.writing.further) tensor.channel_stride = tensor.group_stride;
   plan.shape = shape_of(plan.writing, plan.term_extents, kind.sums_positions);
 
   const int slots = kind.sums_positions ? plan.depthwise.segment_count : plan.depthwise.run_count;

@@ -1,7 +1,7 @@
-// One dense convolution, or one gathered or scattered product, as the host describes it to a kernel.
+// One dense convolution, or one scattered product, as the host describes it to a kernel.
 #pragma once
 
-#include "problem.h"
+#include "gemm_output.h"
 
 namespace opforge OPFORGE_HIDDEN {
 
@@ -18,7 +18,7 @@ struct ConvProblem {
   Laid b;  // its strides follow what is summed, and its channels are the product's columns
   Laid out;
   RowIndex scatter;
-  Laid inputs[kMaxInputs];
+  Laid further[kMaxFurtherTensors];
   int paired_rows = 0;  // see RowMap
 
   bool has_fill() const {
@@ -79,11 +79,15 @@ GemmOutput<Epilogue> output_of(const Epilogue& epilogue, const ConvProblem& prob
                 problem.scatter.data == nullptr && problem.paired_rows == 0 && count_of(extents) == count_of(limits),
                 problem.paired_rows};
   for (int tensor = 0; tensor <= Epilogue::Inputs::kCount; ++tensor) {
-    const Laid& laid = tensor == 0 ? problem.out : problem.inputs[tensor - 1];
-    Matrix& matrix = tensor == 0 ? output.out : output.inputs[tensor - 1];
+    const Laid& laid = tensor == 0 ? problem.out : problem.further[tensor - 1];
+    Matrix& matrix = tensor == 0 ? output.results[0] : output.inputs[tensor - 1];
     matrix = {laid.data, 0, laid.channel_stride, 0, laid.group_stride};
     output.map.is_linear &= find_single_stride(laid.strides, extents, matrix.row_stride);
     for (int axis = 0; axis < 4; ++axis) output.map.strides[tensor][axis] = laid.strides[axis];
+  }
+  for (int i = 1; i < kResultCount<Epilogue>; ++i) {
+    output.results[i] = output.results[0];
+    output.results[i].data = problem.further[Epilogue::Inputs::kCount + i - 1].data;
   }
   return output;
 }

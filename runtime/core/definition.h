@@ -34,12 +34,20 @@ struct SolvedSize {
   int64_t offset;
 };
 
+// One of `count` equal parts of a named axis, as chunk() gives.
+struct Part {
+  int axis;
+  int number;
+  int count;
+};
+
 // As in einsum, a letter for each axis after "...": 'k' is summed or reduced, 'n' is the product's columns, '1' has
-// size 1, 'A' to 'E' are the axes of a convolution's operand, '@' is a table's indexed axis, and any other is the
-// result's axis of that letter.
+// size 1, 'A' to 'E' are the axes of a convolution's operand, '@' is a table's indexed axis, '#' counts groups, and
+// any other is the result's axis of that letter.
 struct Read {
   size_t tensor;
   std::string_view axes;
+  std::vector<Part> parts = {};
 };
 
 // A size that must be that of an axis of the convolution's result.
@@ -62,20 +70,23 @@ struct ResultPattern {
 
 // The builders stay out of line because a binding calls them dozens of times, and only once each.
 struct Definition {
+  using Parts = std::initializer_list<Part>;
+
   std::vector<Parameter> parameters;
   std::vector<SolvedSize> solved_sizes;
   std::vector<Variant> variants;
-  std::vector<Read> operands;  // of the product: none or two
+  std::vector<Read> operands;  // A, and one B or two; or none
   std::vector<Read> inputs;    // of the epilogue
   std::vector<ResultPattern> results;
   std::optional<Size> row_length;
   std::optional<size_t> written;
   std::optional<size_t> layout_source;
 
-  std::optional<Convolution> convolution;  // a product with gathered or scattered rows is stated as one
+  std::optional<Convolution> convolution;  // a product with scattered rows is stated as one
   std::vector<MatchedSize> matched_sizes;
   std::optional<Read> gather;   // the index into the first operand
   std::optional<Read> scatter;  // the index into the written tensor
+  std::optional<Read> offsets;  // of a grouped product
   bool follows_operand_layout = false;
 
   [[gnu::noinline]] Definition& tensor(const char* name, std::initializer_list<Size> shape) {
@@ -98,13 +109,20 @@ struct Definition {
     return *this;
   }
 
-  [[gnu::noinline]] Definition& multiplies(const char* a, const char* a_axes, const char* b, const char* b_axes) {
-    operands = {{position(a), a_axes}, {position(b), b_axes}};
+  [[gnu::noinline]] Definition& multiplies(const char* name, const char* axes, Parts parts = {}) {
+    operands.push_back({position(name), axes, parts});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& reads(const char* name, const char* axes) {
-    inputs.push_back({position(name), axes});
+  Definition& by(const char* name, const char* axes, Parts parts = {}) { return multiplies(name, axes, parts); }
+
+  [[gnu::noinline]] Definition& groups_by(const char* name, const char* axes, Parts parts = {}) {
+    offsets = {position(name), axes, parts};
+    return *this;
+  }
+
+  [[gnu::noinline]] Definition& reads(const char* name, const char* axes, Parts parts = {}) {
+    inputs.push_back({position(name), axes, parts});
     return *this;
   }
 
@@ -134,8 +152,8 @@ struct Definition {
     return *this;
   }
 
-  [[gnu::noinline]] Definition& gathers(const char* index, const char* axes) {
-    gather = {position(index), axes};
+  [[gnu::noinline]] Definition& gathers(const char* index, const char* axes, Parts parts = {}) {
+    gather = {position(index), axes, parts};
     return *this;
   }
 

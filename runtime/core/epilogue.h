@@ -4,7 +4,8 @@
 //   Product     its contraction; an elementwise op has none
 //   Inputs      the tensors that operator() takes after the product, widened; an absent one reads as 0
 //   Result      the dtype that operator()'s value is rounded to
-// An op with reductions or several results lists them in Results instead, and operator() takes a row: see reductions.h.
+// Several results are listed in Results instead. With a product, there is an operator() for each, which takes its Nth
+// first. Without one, or with reductions, operator() takes a row: see reductions.h.
 #pragma once
 
 #include "functions.h"
@@ -13,6 +14,9 @@
 namespace opforge OPFORGE_HIDDEN {
 
 enum class Precision { kDefault, kTf32, kFast };
+
+// The axis of a grouped product that its offsets cut into groups.
+enum class Ragged { kNone, kRows, kSum };
 
 template <typename Left, typename Right, Precision kPrecision = Precision::kDefault>
 struct MatrixProduct {
@@ -25,9 +29,37 @@ struct MatrixProduct {
   static constexpr bool kPromotes = kIsFloat8<A> && kPrecision != Precision::kFast;
   static constexpr bool kReadsPatches = false;
   static constexpr bool kSumsPositions = false;
+  static constexpr int kCount = 1;
+  static constexpr Ragged kRagged = Ragged::kNone;
+  static constexpr bool kGathers = false;
+  static constexpr bool kIsListed = false;
 };
 
-// A convolution, its input's gradient, or a product with gathered or scattered rows.
+// Two products of one A. Half of a tile's columns come from each B, and the epilogue takes both sums.
+template <typename Product>
+struct Paired : Product {
+  static constexpr int kCount = 2;
+};
+
+// The groups are the inner batch axis.
+template <typename Product, Ragged kAxis>
+struct Grouped : Product {
+  static constexpr Ragged kRagged = kAxis;
+};
+
+// A's rows are picked from a table.
+template <typename Product>
+struct Gathered : Product {
+  static constexpr bool kGathers = true;
+};
+
+// A launch takes many problems, each of its own shape.
+template <typename Product>
+struct Listed : Product {
+  static constexpr bool kIsListed = true;
+};
+
+// A convolution, its input's gradient, or a product with scattered rows.
 template <typename Left, typename Right, Precision kPrecision = Precision::kDefault>
 struct PatchProduct : MatrixProduct<Left, Right, kPrecision> {
   static constexpr bool kReadsPatches = true;
@@ -71,5 +103,34 @@ template <typename First, typename... Rest>
 struct ItemAt<0, InputList<First, Rest...>> {
   using Type = First;
 };
+
+template <typename Epilogue, typename = void>
+struct ResultList {
+  using Type = InputList<PerElement<typename Epilogue::Result>>;
+};
+template <typename Epilogue>
+struct ResultList<Epilogue, decltype(void(Epilogue::Results::kCount))> {
+  using Type = typename Epilogue::Results;
+};
+
+template <typename Epilogue>
+inline constexpr int kResultCount = ResultList<Epilogue>::Type::kCount;
+
+template <typename Epilogue, int kResult>
+using ResultAt = typename ItemAt<kResult, typename ResultList<Epilogue>::Type>::Type::Element;
+
+template <int kNumber>
+struct Nth {
+  static constexpr int kIndex = kNumber;
+};
+
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <typename Epilogue, int kFirst = 0, typename Visit>
+OPFORGE_HOST_DEVICE void for_each_result(const Visit& visit) {
+  visit(Nth<kFirst>{});
+  if constexpr (kFirst + 1 < kResultCount<Epilogue>) for_each_result<Epilogue, kFirst + 1>(visit);
+}
 
 }  // namespace opforge

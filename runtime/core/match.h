@@ -103,6 +103,12 @@ class Shapes {
     return text;
   }
 
+  int64_t evaluate(const Size& size) const {
+    const int64_t value = size.evaluate(named_).value();
+    if (value < 0) fail({"the size ", size.text(), " cannot be negative, got ", std::to_string(value)});
+    return value;
+  }
+
   std::vector<int64_t> result_sizes(size_t result = 0) const {
     const ShapePattern& shape = definition_->results[result].shape;
     std::vector<int64_t> sizes;
@@ -111,10 +117,7 @@ class Shapes {
       sizes.assign(larger(definition_->results[result].least_leading_rank - leading_rank(), 0), 1);
       sizes.insert(sizes.end(), leading_sizes(), leading_sizes() + leading_rank());
     }
-    for (const Size& size : shape.sizes) {
-      sizes.push_back(size.evaluate(named_).value());
-      if (sizes.back() < 0) fail({"the size ", size.text(), " cannot be negative, got ", std::to_string(sizes.back())});
-    }
+    for (const Size& size : shape.sizes) sizes.push_back(evaluate(size));
     return sizes;
   }
 

@@ -7,6 +7,7 @@ namespace opforge OPFORGE_HIDDEN {
 
 constexpr int kMaxInputs = 32;
 constexpr int kMaxResults = 8;
+constexpr int kMaxFurtherTensors = kMaxInputs + kMaxResults - 1;  // the inputs, then the results after the first
 
 struct BatchIndex {
   int outer = 0;
@@ -20,10 +21,41 @@ struct Matrix {
   int64_t outer_stride = 0;
   int64_t inner_stride = 0;
 
+  OPFORGE_HOST_DEVICE int64_t offset(BatchIndex batch, int64_t row, int64_t column) const {
+    return batch.outer * outer_stride + batch.inner * inner_stride + row * row_stride + column * column_stride;
+  }
+
   template <typename T>
   OPFORGE_HOST_DEVICE T* at(BatchIndex batch, int64_t row, int64_t column) const {
-    return static_cast<T*>(data) + batch.outer * outer_stride + batch.inner * inner_stride + row * row_stride +
-           column * column_stride;
+    return static_cast<T*>(data) + offset(batch, row, column);
+  }
+};
+
+// A table, and the index that picks one of its rows for each of the product's.
+struct GatheredMatrix {
+  Matrix table;
+  int64_t table_rows = 0;
+  Matrix index;
+  bool is_int64 = false;
+
+  // Null for an index that is out of range.
+  template <typename T>
+  OPFORGE_HOST_DEVICE const T* row(BatchIndex batch, int number) const {
+    const int64_t picked = RowIndex{index.data, is_int64, table_rows}.row_at(index.offset(batch, number, 0));
+    return picked < 0 ? nullptr : table.at<const T>({}, picked, 0);
+  }
+};
+
+// Where each group ends. One that ends before an earlier one does is empty.
+struct GroupOffsets {
+  const void* data = nullptr;
+  bool is_int64 = false;
+  int64_t stride = 0;
+
+  OPFORGE_HOST_DEVICE int end_within(int group, int length) const {
+    const int64_t end = is_int64 ? static_cast<const int64_t*>(data)[group * stride]
+                                 : static_cast<const int32_t*>(data)[group * stride];
+    return static_cast<int>(smaller<int64_t>(larger<int64_t>(end, 0), length));
   }
 };
 
@@ -47,71 +79,10 @@ struct GemmProblem {
   Matrix a;
   Matrix b;
   Matrix out;
-  Matrix inputs[kMaxInputs];
-};
-
-// The second half of a product: turns a finished sum into an element of the result.
-template <typename Epilogue>
-struct GemmOutput {
-  using Accumulator = typename Epilogue::Product::Accumulator;
-  using Inputs = typename Epilogue::Inputs;
-  using Result = typename Epilogue::Result;
-
-  static constexpr bool kMapsRows = Epilogue::Product::kReadsPatches;
-  struct NoMap {};
-
-  Epilogue epilogue;
-  Matrix out;
-  Matrix inputs[Inputs::kSlots];
-  Either<kMapsRows, RowMap<1 + Inputs::kCount>, NoMap> map = {};
-
-  OPFORGE_HOST_DEVICE explicit GemmOutput(const Epilogue& function) : epilogue(function) {}
-
-  OPFORGE_HOST_DEVICE GemmOutput(const Epilogue& function, const GemmProblem& problem)
-      : epilogue(function), out(problem.out) {
-    for (int i = 0; i < Inputs::kCount; ++i) inputs[i] = problem.inputs[i];
-  }
-
-  // Where a row starts in the result (negative if it is not stored) and in each input.
-  struct RowOffsets {
-    int64_t out;
-    int64_t inputs[Inputs::kSlots];
-  };
-
-  OPFORGE_HOST_DEVICE RowOffsets locate(int row) const {
-    RowOffsets offsets = {};
-    if constexpr (kMapsRows) {
-      const Odometer::Digits digits = map.rows[row];
-      offsets.out = map.result_offset(row, digits);
-      for (int i = 0; i < Inputs::kCount; ++i) offsets.inputs[i] = digits.offset(map.strides[i + 1]);
-    } else {
-      offsets.out = row * out.row_stride;
-      for (int i = 0; i < Inputs::kCount; ++i) offsets.inputs[i] = row * inputs[i].row_stride;
-    }
-    return offsets;
-  }
-
-  OPFORGE_HOST_DEVICE Result evaluate(Accumulator sum, BatchIndex batch, const RowOffsets& row, int column) const {
-    return evaluate(Inputs{}, typename Inputs::Positions{}, sum, batch, row, column);
-  }
-
-  OPFORGE_HOST_DEVICE void store(Accumulator sum, BatchIndex batch, const RowOffsets& row, int column) const {
-    if (!kMapsRows || row.out >= 0) out.at<Result>(batch, 0, column)[row.out] = evaluate(sum, batch, row, column);
-  }
-
- private:
-  template <typename In, typename T = typename In::Element>
-  OPFORGE_HOST_DEVICE static T read(const Matrix& input, BatchIndex batch, int64_t row_offset, int column) {
-    return input.data == nullptr ? T{}
-                                 : input.at<const T>(batch, 0, In::kByColumn ? column : 0)[In::kByRow ? row_offset : 0];
-  }
-
-  template <typename... In, int... kPosition>
-  OPFORGE_HOST_DEVICE Result evaluate(InputList<In...> /*inputs*/, Indices<kPosition...> /*positions*/, Accumulator sum,
-                                      [[maybe_unused]] BatchIndex batch, [[maybe_unused]] const RowOffsets& row,
-                                      [[maybe_unused]] int column) const {
-    return round_to<Result>(epilogue(sum, widen(read<In>(inputs[kPosition], batch, row.inputs[kPosition], column))...));
-  }
+  Matrix further[kMaxFurtherTensors];
+  Matrix second_b;
+  GatheredMatrix gathered;  // its table is `a`
+  GroupOffsets offsets;
 };
 
 constexpr int kMaxElementwiseRank = 6;

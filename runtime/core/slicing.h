@@ -56,8 +56,21 @@ struct GemmAxes {
       (batch_axes++ == 0 ? inner : outer) = &axis;
       if (shortest_batch == nullptr || axis.size < shortest_batch->size) shortest_batch = &axis;
     }
+    if (space.groups) inner = &*space.groups;  // a grouped product has no other batch axis
   }
 };
+
+// Only the device knows the offsets, so a grouped product cannot be cut.
+inline void check_fits_whole(const Space& space, const GemmAxes& axes, int64_t max_extent) {
+  const auto groups = static_cast<double>(axes.inner->size);
+  const auto down = static_cast<double>(ceil_div<int64_t>(axes.m->size, 32));
+  const bool has_ragged_rows = axes.inner->strides[kOutSlot] == 0;
+  const double tiles =
+      (has_ragged_rows ? down + groups : down * groups) * static_cast<double>(ceil_div<int64_t>(axes.n->size, 128));
+  if (std::max({axes.m->size, axes.n->size, space.k.size}) <= max_extent && tiles <= static_cast<double>(max_extent))
+    return;
+  fail({"a grouped product is too large: M, N, K and its count of 32 x 128 tiles may each be 2**29 at most"});
+}
 
 }  // namespace detail
 
@@ -70,7 +83,9 @@ void for_each_gemm(const Space& space, const Visit& visit, int64_t max_extent = 
 
   const int64_t most_tiles =
       ceil_div<int64_t>(axes.m->size, 32) * ceil_div<int64_t>(axes.n->size, 128) * axes.inner->size * axes.outer->size;
-  if (larger(most_tiles, larger(axes.m->size, axes.n->size)) > max_extent) {
+  if (space.groups) {
+    detail::check_fits_whole(space, axes, max_extent);
+  } else if (larger(most_tiles, larger(axes.m->size, axes.n->size)) > max_extent) {
     return detail::for_each_half(space, detail::longest_axis(space), recurse);
   }
   if (space.k.size > int64_t{1} << 34)
@@ -87,8 +102,16 @@ void for_each_gemm(const Space& space, const Visit& visit, int64_t max_extent = 
   problem.b = matrix(kBSlot, *axes.n, space.k);
   problem.out = matrix(kOutSlot, *axes.m, *axes.n);
   for (int slot = kFirstInputSlot; slot < space.slots; ++slot) {
-    problem.inputs[slot - kFirstInputSlot] = matrix(slot, *axes.m, *axes.n);
+    problem.further[slot - kFirstInputSlot] = matrix(slot, *axes.m, *axes.n);
   }
+  problem.second_b = matrix(kSecondBSlot, *axes.n, space.k);
+  if (space.element_bytes[kIndexSlot] != 0) {
+    problem.a.row_stride = space.table_stride;
+    problem.gathered = {problem.a, space.table_rows, matrix(kIndexSlot, *axes.m, unit),
+                        space.element_bytes[kIndexSlot] == 8};
+  }
+  problem.offsets = {space.data[kOffsetsSlot], space.element_bytes[kOffsetsSlot] == 8,
+                     axes.inner->strides[kOffsetsSlot]};
   visit(problem);
 }
 

@@ -3,19 +3,22 @@
 #pragma once
 
 #include "match.h"
-#include "overlap.h"
 #include "problem.h"
+#include "reads.h"
 
 #include <array>
 
 namespace opforge OPFORGE_HIDDEN {
 
-// The tensors of a space, in order: the result, the product's operands, the epilogue's inputs, further results.
+// The tensors of a space, in order: the result, what the product reads, the epilogue's inputs, further results.
 constexpr int kOutSlot = 0;
 constexpr int kASlot = 1;
 constexpr int kBSlot = 2;
-constexpr int kFirstInputSlot = 3;
-constexpr int kMaxSlots = kFirstInputSlot + kMaxInputs + kMaxResults - 1;
+constexpr int kSecondBSlot = 3;
+constexpr int kIndexSlot = 4;
+constexpr int kOffsetsSlot = 5;
+constexpr int kFirstInputSlot = 6;
+constexpr int kMaxSlots = kFirstInputSlot + kMaxFurtherTensors;
 
 struct Axis {
   enum class Role { kBatch, kRow, kColumn };  // of a product: b does not vary along a row axis
@@ -30,6 +33,9 @@ struct Space {
   std::array<int, kMaxSlots> element_bytes = {};
   std::vector<Axis> axes;  // none of size 1; the result's densest first
   Axis k;                  // summed, or along the rows
+  std::optional<Axis> groups;
+  int64_t table_rows = 0;  // of a gathered A
+  int64_t table_stride = 0;
 
   bool empty() const {
     return std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.size == 0; });
@@ -59,37 +65,6 @@ inline void coalesce(Space& space) {
   }
 }
 
-// The kernels would take a tensor whose storage was freed for one that was left out.
-inline void check_has_memory(const Definition& definition, const Argument* arguments, size_t parameter) {
-  if (arguments[parameter].tensor.data != nullptr || is_empty(arguments[parameter].tensor)) return;
-  fail({definition.parameters[parameter].name, " has no memory: its storage was freed"});
-}
-
-// `moves_with_result` says whether an input of the epilogue has the result's strides.
-template <typename MovesWithResult>
-void check_write(const Definition& definition, const Argument* arguments, const std::vector<Read>& operands,
-                 const MovesWithResult& moves_with_result) {
-  check_has_memory(definition, arguments, *definition.written);
-  const std::string_view name = definition.parameters[*definition.written].name;
-  const TensorView& out = arguments[*definition.written].tensor;
-  if (overlaps_itself(out)) {
-    fail({name, " has elements that share memory, as an expanded tensor does, so it cannot be written"});
-  }
-  for (const Read& operand : operands) {
-    if (!overlap(out, arguments[operand.tensor].tensor)) continue;
-    fail({name, " shares memory with ", definition.parameters[operand.tensor].name,
-          ", which the product still reads while ", name, " is written; pass a copy"});
-  }
-  for (size_t i = 0; i < definition.inputs.size(); ++i) {
-    const size_t input = definition.inputs[i].tensor;
-    const TensorView& view = arguments[input].tensor;
-    const bool same_view = view.data == out.data && view.element_bytes == out.element_bytes && moves_with_result(i);
-    if (same_view || !arguments[input].present || !overlap(out, view)) continue;
-    fail({name, " shares memory with ", definition.parameters[input].name,
-          " without being read at the very element that is written; pass a copy"});
-  }
-}
-
 }  // namespace detail
 
 // `outs` are the new results, or the argument that the op writes.
@@ -109,12 +84,15 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
     space.axes[axis].size = out.sizes[out.rank - rank + axis];
     space.axes[axis].strides[kOutSlot] = out.strides[out.rank - rank + axis];
   }
+  if (definition.offsets) {
+    const size_t along_groups = result.axes.find('#');
+    space.groups.emplace();
+    if (along_groups != std::string_view::npos) std::swap(*space.groups, space.axes[along_groups]);
+  }
   if (definition.row_length) {
     const size_t along_rows = result.axes.find('k');
     if (along_rows != std::string_view::npos) std::swap(space.k, space.axes[leading + along_rows]);
-    space.k.size = definition.row_length->evaluate(match.shapes.named()).value();
-    if (space.k.size < 0)
-      fail({"the size ", definition.row_length->text(), " cannot be negative, got ", std::to_string(space.k.size)});
+    space.k.size = match.shapes.evaluate(*definition.row_length);
   }
 
   const auto place_tensor = [&](int slot, const TensorView& tensor, std::string_view letters) {
@@ -125,32 +103,41 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
     for (int own = padding; own < tensor.rank; ++own) {
       const char letter = own < own_leading ? '.' : letters[own - own_leading];
       if (letter == '1') continue;
+      if (letter == '@') {
+        space.table_rows = tensor.sizes[own];
+        space.table_stride = tensor.strides[own];
+        continue;
+      }
       Axis& axis = letter == '.'   ? space.axes[own - padding]
                    : letter == 'k' ? space.k
+                   : letter == '#' ? space.groups.value()
                                    : space.axes[leading + result.axes.find(letter)];
       axis.strides[slot] = tensor.strides[own];
-      if (letter == 'k') axis.size = tensor.sizes[own];
+      if (letter == 'k' || letter == '#') axis.size = tensor.sizes[own];
       if (slot == kBSlot) axis.role = letter == 'n' ? Axis::Role::kColumn : Axis::Role::kBatch;
     }
   };
   const auto place = [&](int slot, const Read& read) {
     if (!arguments[read.tensor].present) return;
     detail::check_has_memory(definition, arguments, read.tensor);
-    place_tensor(slot, arguments[read.tensor].tensor, read.axes);
+    place_tensor(slot, detail::ReadView(read, arguments), read.axes);
   };
   for (size_t i = 0; i < definition.operands.size(); ++i) place(kASlot + static_cast<int>(i), definition.operands[i]);
+  if (definition.gather) place(kIndexSlot, *definition.gather);
+  if (definition.offsets) place(kOffsetsSlot, *definition.offsets);
   for (int slot = kFirstInputSlot; slot < space.slots; ++slot) place(slot, definition.inputs[slot - kFirstInputSlot]);
   for (size_t i = 1; i < definition.results.size(); ++i)
     place_tensor(space.slots++, outs[i], definition.results[i].axes);
 
+  if (space.groups && space.groups->size == 1) space.groups->strides = {};
   if (space.empty()) return space;
   detail::coalesce(space);
   if (!definition.written) return space;
-  detail::check_write(definition, arguments, definition.operands, [&](size_t input) {
+  detail::check_write(definition, arguments, [&](size_t input) {
     const auto agrees = [&](const Axis& axis) {
       return axis.strides[kFirstInputSlot + input] == axis.strides[kOutSlot];
     };
-    return std::all_of(space.axes.begin(), space.axes.end(), agrees) &&
+    return std::all_of(space.axes.begin(), space.axes.end(), agrees) && (!space.groups || agrees(*space.groups)) &&
            (!definition.row_length || space.k.size <= 1 || agrees(space.k));
   });
   return space;

@@ -17,8 +17,13 @@ struct Work {
   int row;
   int column;
   int first_step;
-  int steps;
+  int steps;            // negative where a grouped product has no more tiles
+  int group_first = 0;  // along the ragged axis
+  int group_end = 0;
 };
+
+// A band of tiles has at most this many rows.
+constexpr int kBandRows = 2048;
 
 class TileSchedule {
  public:
@@ -62,8 +67,6 @@ class TileSchedule {
   }
 
  private:
-  static constexpr int kBandRows = 2048;
-
   TileShape tile_ = {1, 1};
   int steps_ = 0;
   int steps_per_split_ = 0;

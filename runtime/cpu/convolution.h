@@ -60,7 +60,7 @@ void run_on_cpu(const Epilogue& epilogue, const ConvProblem& problem, int thread
       {patches_of(problem, problem.terms[3]), round_to<typename Product::A>(problem.fill)}};
   const cpu::LaidOperand<typename Product::B> b = {problem.b, Odometer(summed, summed)};
   cpu::multiply(output_of(epilogue, problem, problem.terms, last_writers.data()),
-                shape_of(problem, problem.terms, Product::kSumsPositions), a, b, threads);
+                shape_of(problem, problem.terms, Product::kSumsPositions), a, &b, threads);
 }
 
 }  // namespace opforge

@@ -46,7 +46,7 @@ OPFORGE_DEVICE void finish_row(const Convolve<Epilogue>& arguments, const Sum (&
 #pragma unroll
   for (int i = 0; i < kColumns; ++i) {
     if (i < columns)
-      task.output.store(static_cast<Accumulator>(sums[i]), {0, places[i].quotient}, offsets, places[i].remainder);
+      task.output.store({static_cast<Accumulator>(sums[i])}, {0, places[i].quotient}, offsets, places[i].remainder);
   }
 }
 

@@ -8,16 +8,17 @@
 namespace opforge OPFORGE_HIDDEN {
 
 // Stages the 16 sums that a lane holds of a patch, in the order of mma and wgmma: for each 8 columns,
-// a pair in row lane / 4, then a pair 8 rows down.
+// a pair in row lane / 4, then a pair 8 rows down. Of two products, each has one half of the patch.
 template <typename Accumulator>
-OPFORGE_DEVICE void stage_fragments(Accumulator* patch, const Accumulator* sums) {
+OPFORGE_DEVICE void stage_fragments(Accumulator* patch, const Accumulator* left, const Accumulator* right) {
   struct alignas(8) Pair {
     Accumulator first, second;
   };
   Accumulator* corner = patch + lane_index() / 4 * kPatchPitch + lane_index() % 4 * 2;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    *reinterpret_cast<Pair*>(corner + i % 2 * 8 * kPatchPitch + i / 2 * 8) = {sums[2 * i], sums[2 * i + 1]};
+    const Accumulator* pair = (i < 4 ? left : right) + i % 4 * 2;
+    *reinterpret_cast<Pair*>(corner + i % 2 * 8 * kPatchPitch + i / 2 * 8) = {pair[0], pair[1]};
   }
 }
 
@@ -51,45 +52,51 @@ class ColumnReader {
   T held_[kRows] = {};
 };
 
-template <int kRows, typename Epilogue, typename Accumulator, typename... Readers>
-OPFORGE_DEVICE void store_column(const GemmOutput<Epilogue>& output, typename Epilogue::Result* out, int rows,
+template <int kResult, int kRows, typename Epilogue, typename Accumulator, typename... Readers>
+OPFORGE_DEVICE void store_column(const GemmOutput<Epilogue>& output, ResultAt<Epilogue, kResult>* out, int rows,
                                  const Accumulator* sums, Readers... readers) {
-  using Result = typename Epilogue::Result;
+  using Result = ResultAt<Epilogue, kResult>;
+  constexpr int kToSecond = Epilogue::Product::kCount == 2 ? kPatchColumns / 2 : 0;
 #pragma unroll 1
   for (int left = rows; left > 0; left -= kRows, sums += kRows * kPatchPitch) {
     (readers.fetch(left), ...);
-    decltype(output.epilogue(sums[0], readers[0]...)) values[kRows];
+    decltype(output.template compute<kResult>({}, readers[0]...)) values[kRows];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) values[i] = output.epilogue(sums[i * kPatchPitch], readers[i]...);
+    for (int i = 0; i < kRows; ++i) {
+      values[i] =
+          output.template compute<kResult>({sums[i * kPatchPitch], sums[i * kPatchPitch + kToSecond]}, readers[i]...);
+    }
     const Packed<Result, kRows> results = round_all_to<Result>(values);
 #pragma unroll
-    for (int i = 0; i < kRows; ++i, out += output.out.row_stride) {
+    for (int i = 0; i < kRows; ++i, out += output.results[0].row_stride) {
       if (i < left) *out = results[i];
     }
   }
 }
 
-template <typename Epilogue, typename Accumulator, typename... In, int... kPosition>
+template <int kResult, typename Epilogue, typename Accumulator, typename... In, int... kPosition>
 OPFORGE_DEVICE void finish_column(InputList<In...>, Indices<kPosition...>, const GemmOutput<Epilogue>& output,
                                   BatchIndex batch, int first_row, int rows, int column, const Accumulator* sums) {
   constexpr int kRows = sizeof...(In) <= 4 ? 8 : 2;
-  store_column<kRows>(output, output.out.template at<typename Epilogue::Result>(batch, first_row, column), rows, sums,
-                      ColumnReader<In, kRows>(output.inputs[kPosition], batch, first_row, column)...);
+  auto* out = output.results[kResult].template at<ResultAt<Epilogue, kResult>>(batch, first_row, column);
+  store_column<kResult, kRows>(output, out, rows, sums,
+                               ColumnReader<In, kRows>(output.inputs[kPosition], batch, first_row, column)...);
 }
 
 // For rows that no single stride reaches: each lane locates one row, and tells the others. Lanes run along the
 // columns where those are many, and dense in the result, and otherwise down the rows.
-template <typename Epilogue, typename Accumulator>
+template <int kResult, typename Epilogue, typename Accumulator>
 OPFORGE_DEVICE void finish_mapped_patch(const GemmTask<Epilogue>& task, BatchIndex batch, int first_row,
                                         int first_column, const Accumulator* patch) {
-  using Result = typename Epilogue::Result;
+  using Result = ResultAt<Epilogue, kResult>;
   constexpr int kInFlight = 4;
   const GemmOutput<Epilogue>& output = task.output;
+  const Matrix& result = output.results[kResult];
   const int columns = task.shape.n - first_column;
-  const bool along_columns = output.out.column_stride == 1 && columns > kPatchRows;
+  const bool along_columns = result.column_stride == 1 && columns > kPatchRows;
   const int passes = along_columns ? kPatchRows : smaller(ceil_div(columns, 2), kPatchRows);
   const auto own = output.locate(first_row + lane_index() % kPatchRows);
-  Result* out = output.out.template at<Result>(batch, 0, first_column);
+  Result* out = result.template at<Result>(batch, 0, first_column);
 
   // What is not stored is computed all the same, from elements that exist: a branch would serialise the loads.
 #pragma unroll 1
@@ -106,9 +113,9 @@ OPFORGE_DEVICE void finish_mapped_patch(const GemmTask<Epilogue>& task, BatchInd
       for (int input = 0; input < Epilogue::Inputs::kCount; ++input) {
         offsets.inputs[input] = __shfl_sync(~0U, own.out < 0 ? 0 : own.inputs[input], row);
       }
-      targets[i] = offsets.out >= 0 && column < columns ? offsets.out + column * output.out.column_stride : -1;
-      results[i] = output.evaluate(patch[row * kPatchPitch + column], batch, offsets,
-                                   first_column + smaller(column, columns - 1));
+      targets[i] = offsets.out >= 0 && column < columns ? offsets.out + column * result.column_stride : -1;
+      results[i] = output.template evaluate<kResult>({patch[row * kPatchPitch + column]}, batch, offsets,
+                                                     first_column + smaller(column, columns - 1));
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
@@ -122,25 +129,35 @@ template <typename Epilogue, typename Accumulator>
 OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& work, int first_row, int first_column,
                                  const Accumulator* patch) {
   using Inputs = typename Epilogue::Inputs;
-  const int column = first_column + lane_index();
-  const int rows = column < task.shape.n ? smaller(kPatchRows, task.shape.m - first_row) : 0;
-  const Accumulator* sums = patch + lane_index();
+  constexpr int kProducts = Epilogue::Product::kCount;
+  constexpr int kColumns = kPatchColumns / kProducts;
+  constexpr int kRows = kPatchRows / kProducts;  // a pair's patch is half as wide, so two lanes share a column
+  const int lane_row = lane_index() / kColumns * kRows;
+  const int column = first_column + lane_index() % kColumns;
+  const int rows = column < task.shape.n ? smaller(kRows, task.end_row(work) - first_row - lane_row) : 0;
+  const Accumulator* sums = patch + lane_row * kPatchPitch + lane_index() % kColumns;
 
   __syncwarp();
-  if (task.partials != nullptr) {
+  if (task.is_split()) {
     Accumulator held[kPatchRows];
 #pragma unroll
-    for (int row = 0; row < kPatchRows; ++row) held[row] = sums[row * kPatchPitch];
+    for (int i = 0; i < kPatchRows; ++i) held[i] = sums[i / kProducts * kPatchPitch + i % kProducts * kColumns];
     // K is split only when there are few tiles, so an int can index the partial sums.
-    const int first = (work.slab * task.shape.m + first_row) * task.shape.n + column;
+    const int first = (work.slab * task.shape.m + first_row + lane_row) * task.shape.n + column;
 #pragma unroll
-    for (int row = 0; row < kPatchRows; ++row) {
-      if (row < rows) task.partials[first + row * task.shape.n] = held[row];
+    for (int i = 0; i < kPatchRows; ++i) {
+      if (i / kProducts < rows)
+        task.partials[(first + i / kProducts * task.shape.n) * kProducts + i % kProducts] = held[i];
     }
-  } else if constexpr (Epilogue::Product::kReadsPatches) {
-    finish_mapped_patch(task, work.batch, first_row, first_column, patch);
-  } else if (rows > 0) {
-    finish_column(Inputs{}, typename Inputs::Positions{}, task.output, work.batch, first_row, rows, column, sums);
+  } else {
+    for_each_result<Epilogue>([&](auto nth) {
+      if constexpr (Epilogue::Product::kReadsPatches) {
+        finish_mapped_patch<decltype(nth)::kIndex>(task, work.batch, first_row, first_column, patch);
+      } else if (rows > 0) {
+        finish_column<decltype(nth)::kIndex>(Inputs{}, typename Inputs::Positions{}, task.output, work.batch,
+                                             first_row + lane_row, rows, column, sums);
+      }
+    });
   }
   __syncwarp();
 }
@@ -151,15 +168,18 @@ template <int kPatchesAcross, typename Epilogue, typename Accumulator, int kSums
 OPFORGE_DEVICE void finish_fragments(const GemmTask<Epilogue>& task, const Work& work, int first_row, int first_column,
                                      const Accumulator (&sums)[kSums], Accumulator* patch) {
   constexpr int kPatches = kSums / 16;
+  constexpr int kProducts = Epilogue::Product::kCount;
+  constexpr bool kHasHalves = kProducts == 2 && kPatchesAcross > 1;  // all of one product's sums, then the other's
 #pragma unroll 1
   for (int index = 0; index < kPatches; ++index) {
     const int row = first_row + index / kPatchesAcross * kPatchRows;
-    const int column = first_column + index % kPatchesAcross * kPatchColumns;
-    if (row >= task.shape.m || column >= task.shape.n) break;
+    const int column = first_column + index % kPatchesAcross * (kPatchColumns / kProducts);
+    if (row >= task.end_row(work) || column >= task.shape.n) break;
 #pragma unroll
     for (int candidate = 0; candidate < kPatches; ++candidate) {
       if (candidate != index) continue;
-      stage_fragments(patch, sums + 16 * candidate);
+      const Accumulator* left = sums + (kHasHalves ? 8 : 16) * candidate;
+      stage_fragments(patch, left, left + (kHasHalves ? kSums / 2 : 8));
       // Keeps the compiler from merging the cases into one run-time index, which would put the sums in memory.
       asm volatile("" ::: "memory");
     }
@@ -180,10 +200,15 @@ OPFORGE_DEVICE void run(const ReduceSplits<Epilogue>& arguments) {
 
   await_previous_kernel();
   if (index >= elements) return;
-  typename Epilogue::Product::Sum sum = 0;
+  constexpr int kProducts = Epilogue::Product::kCount;
+  typename Epilogue::Product::Sum sums[kProducts] = {};
 #pragma unroll 8
-  for (int split = 0; split < task.schedule.splits(); ++split) sum += task.partials[split * elements + index];
-  task.output.store(static_cast<Accumulator>(sum), batch, task.output.locate(matrix.remainder), line.remainder);
+  for (int split = 0; split < task.schedule.splits(); ++split) {
+#pragma unroll
+    for (int i = 0; i < kProducts; ++i) sums[i] += task.partials[(split * elements + index) * kProducts + i];
+  }
+  task.output.store({static_cast<Accumulator>(sums[0]), static_cast<Accumulator>(sums[kProducts - 1])}, batch,
+                    task.output.locate(matrix.remainder), line.remainder);
 }
 
 }  // namespace opforge

@@ -1,7 +1,7 @@
 // The end of a convolution whose threads each hold a run of neighbouring columns: no shared memory is needed.
 #pragma once
 
-#include "../core/problem.h"
+#include "../core/gemm_output.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -63,23 +63,23 @@ class RunReader {
   Packed<T, kHeld> held_;
 };
 
-template <typename Epilogue, typename Sum, int kRows, int kLength, typename Displace, typename... Readers>
+template <int kResult, typename Epilogue, typename Sum, int kRows, int kLength, typename Displace, typename... Readers>
 OPFORGE_DEVICE void store_runs(const GemmOutput<Epilogue>& output, const Odometer::Digits& corner, const ColumnRun& run,
                                const Sum (&sums)[kRows][kLength], Displace displace, Readers... readers) {
   using Accumulator = typename Epilogue::Product::Accumulator;
-  using Result = typename Epilogue::Result;
+  using Result = ResultAt<Epilogue, kResult>;
+  const Matrix& result = output.results[kResult];
   const auto& map = output.map;
-  Result* first =
-      static_cast<Result*>(output.out.data) + corner.offset(map.strides[0]) + run.first * output.out.column_stride;
+  Result* first = static_cast<Result*>(result.data) + corner.offset(map.strides[0]) + run.first * result.column_stride;
 #pragma unroll
   for (int index = 0; index < kRows; ++index) {
     const Displacement row = displace(index);
     if (row.down >= map.rows.limit(2) - corner.at[2] || row.across >= map.rows.limit(3) - corner.at[3]) continue;
     (readers.fetch(row), ...);
-    decltype(output.epilogue(Accumulator{}, readers[0]...)) values[kLength];
+    decltype(output.template compute<kResult>({}, readers[0]...)) values[kLength];
 #pragma unroll
     for (int i = 0; i < kLength; ++i)
-      values[i] = output.epilogue(static_cast<Accumulator>(sums[index][i]), readers[i]...);
+      values[i] = output.template compute<kResult>({static_cast<Accumulator>(sums[index][i])}, readers[i]...);
     const Packed<Result, kLength> results = round_all_to<Result>(values);
 
     Result* out = first + row.offset(map.strides[0]);
@@ -88,18 +88,20 @@ OPFORGE_DEVICE void store_runs(const GemmOutput<Epilogue>& output, const Odomete
       continue;
     }
 #pragma unroll
-    for (int i = 0; i < kLength; ++i, out += output.out.column_stride) {
+    for (int i = 0; i < kLength; ++i, out += result.column_stride) {
       if (i < run.count) *out = results[i];
     }
   }
 }
 
-template <typename Epilogue, typename Sum, int kRows, int kLength, typename Displace, typename... In, int... kPosition>
+template <int kResult, typename Epilogue, typename Sum, int kRows, int kLength, typename Displace, typename... In,
+          int... kPosition>
 OPFORGE_DEVICE void finish_runs(InputList<In...>, Indices<kPosition...>, const GemmOutput<Epilogue>& output,
                                 const Odometer::Digits& corner, const ColumnRun& run, const Sum (&sums)[kRows][kLength],
                                 Displace displace) {
-  store_runs(output, corner, run, sums, displace,
-             RunReader<In, kLength>(output.inputs[kPosition], output.map.strides[kPosition + 1], corner, run)...);
+  store_runs<kResult>(
+      output, corner, run, sums, displace,
+      RunReader<In, kLength>(output.inputs[kPosition], output.map.strides[kPosition + 1], corner, run)...);
 }
 
 // `displace(index)` says where each row of `sums` lies from the position `corner`. The result is never scattered.
@@ -107,7 +109,10 @@ template <typename Epilogue, typename Sum, int kRows, int kLength, typename Disp
 OPFORGE_DEVICE void finish_runs(const GemmOutput<Epilogue>& output, const Odometer::Digits& corner,
                                 const ColumnRun& run, const Sum (&sums)[kRows][kLength], Displace displace) {
   using Inputs = typename Epilogue::Inputs;
-  if (run.count > 0) finish_runs(Inputs{}, typename Inputs::Positions{}, output, corner, run, sums, displace);
+  if (run.count <= 0) return;
+  for_each_result<Epilogue>([&](auto nth) {
+    finish_runs<decltype(nth)::kIndex>(Inputs{}, typename Inputs::Positions{}, output, corner, run, sums, displace);
+  });
 }
 
 }  // namespace opforge

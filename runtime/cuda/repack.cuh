@@ -44,9 +44,14 @@ OPFORGE_DEVICE void run(const Repack<Bits>& arguments) {
   constexpr int kChunkElements = sizeof(Chunk) / sizeof(Bits);
   __shared__ Chunk tile[kPanelLines][kLineChunks + 1];
 
-  const bool second = static_cast<int>(blockIdx.x) >= arguments.jobs[0].blocks;
-  const RepackJob& job = arguments.jobs[second ? 1 : 0];
-  const Divisor::Result fast = job.fast_tiles.divide(blockIdx.x - (second ? arguments.jobs[0].blocks : 0));
+  int block = blockIdx.x;
+  int number = 0;
+#pragma unroll
+  for (int earlier = 0; earlier < 2; ++earlier) {
+    if (number == earlier && block >= arguments.jobs[earlier].blocks) block -= arguments.jobs[number++].blocks;
+  }
+  const RepackJob& job = arguments.jobs[number];
+  const Divisor::Result fast = job.fast_tiles.divide(block);
   const Divisor::Result slow = job.slow_tiles.divide(fast.quotient);
   const Divisor::Result matrix = job.inner_batches.divide(slow.quotient);
   const BatchIndex batch = {matrix.quotient, matrix.remainder};

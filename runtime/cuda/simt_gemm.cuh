@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../kernels/families.h"
+#include "assignment.cuh"
 #include "finish.cuh"
 #include "simt_loaders.cuh"
 
@@ -29,32 +30,37 @@ OPFORGE_DEVICE void multiply_add(Accumulator& sum, Word<A> a, Word<B> b) {
   }
 }
 
-template <typename Epilogue, typename Tile>
-OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
-  using A = typename Epilogue::Product::A;
-  using B = typename Epilogue::Product::B;
-  using Accumulator = typename Epilogue::Product::Accumulator;
+template <typename Tile, typename Epilogue>
+OPFORGE_DEVICE void compute_tile(const Arguments<Epilogue>& arguments, const Work& work) {
+  using Product = typename Epilogue::Product;
+  using A = typename Product::A;
+  using B = typename Product::B;
+  using Accumulator = typename Product::Accumulator;
+  constexpr int kProducts = Product::kCount;
+  constexpr int kAPitch = pitch_of(Tile::kRows);
+  constexpr int kBPitch = pitch_of(Tile::kColumns);
   using ALoader =
-      Either<Epilogue::Product::kReadsPatches, PatchLoader<typename Epilogue::Product, Tile::kRows, Tile::kThreads>,
-             TileLoader<A, Tile::kRows, Tile::kThreads>>;
-  using BLoader = TileLoader<B, Tile::kColumns, Tile::kThreads>;
+      FirstOperand<Product, TileLoader<A, Tile::kRows, Tile::kThreads>, GatherLoader<A, Tile::kRows, Tile::kThreads>,
+                   PatchLoader<Product, Tile::kRows, Tile::kThreads>>;
+  using BLoader = TileLoader<B, Tile::kColumns / kProducts, Tile::kThreads, kBPitch>;
   struct Stage {
-    Word<A> a[kSimtStepWords * ALoader::kPitch];
-    Word<B> b[kSimtStepWords * BLoader::kPitch];
+    Word<A> a[kSimtStepWords * kAPitch];
+    Word<B> b[kSimtStepWords * kBPitch];
   };
   __shared__ __align__(16) Stage stages[2];
   static_assert(sizeof(stages) >= Tile::kThreads / kWarpSize * kPatchElements * sizeof(Accumulator));
 
   const GemmTask<Epilogue>& task = arguments.task;
-  const Work work = task.schedule[blockIdx.x];
   const int warp = warp_index();
   const int warp_row = warp / 4 * Tile::kWarpRows;
-  const int warp_column = warp % 4 * kPatchColumns;
+  const int warp_column = warp % 4 * kPatchColumns / kProducts;
   const int lane_row = lane_index() / 4 * 4;
   const int lane_column = lane_index() % 4 * 4;
-  ALoader a(arguments.a, work, work.row, task.shape.m);
-  BLoader b(arguments.b, work, work.column, task.shape.n);
-  await_previous_kernel();
+  const int64_t first_k =
+      Product::kRagged == Ragged::kSum ? work.group_first : int64_t{work.first_step} * BLoader::kStepElements;
+  ALoader a(arguments.a, work.batch, work.row, task.end_row(work), first_k);
+  BLoader b(arguments.b[0], work.batch, work.column, task.shape.n, first_k);
+  BLoader second_b(arguments.b[kProducts - 1], work.batch, work.column, task.shape.n, first_k);
 
   // The loop starts a step early, to fill the first stage.
   Accumulator sums[Tile::kLaneRows][Tile::kLaneColumns] = {};
@@ -62,16 +68,17 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
   for (int step = -1; step < work.steps; ++step) {
     const bool more = step + 1 < work.steps;
     if (more) {
-      const int64_t done = int64_t{work.first_step + step + 1} * BLoader::kStepElements;
-      const auto depth = static_cast<int>(smaller<int64_t>(task.shape.k - done, BLoader::kStepElements));
+      const int64_t done = first_k + int64_t{step + 1} * BLoader::kStepElements;
+      const auto depth = static_cast<int>(smaller<int64_t>(task.end_k(work) - done, BLoader::kStepElements));
       a.fetch(depth);
       b.fetch(depth);
+      if constexpr (kProducts == 2) second_b.fetch(depth);
     }
     if (step >= 0) {
       const Word<A>* a_words = stages[step & 1].a + warp_row + lane_row;
       const Word<B>* b_words = stages[step & 1].b + warp_column + lane_column;
 #pragma unroll
-      for (int k = 0; k < kSimtStepWords; ++k, a_words += ALoader::kPitch, b_words += BLoader::kPitch) {
+      for (int k = 0; k < kSimtStepWords; ++k, a_words += kAPitch, b_words += kBPitch) {
         Quad<Word<A>> rows[Tile::kLaneRows / 4];
         Quad<Word<B>> columns[Tile::kLaneColumns / 4];
 #pragma unroll
@@ -79,7 +86,8 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
           rows[i] = *reinterpret_cast<const Quad<Word<A>>*>(a_words + 32 * i);
 #pragma unroll
         for (int j = 0; j < Tile::kLaneColumns / 4; ++j) {
-          columns[j] = *reinterpret_cast<const Quad<Word<B>>*>(b_words + 16 * j);
+          columns[j] =
+              *reinterpret_cast<const Quad<Word<B>>*>(b_words + (kProducts == 2 ? Tile::kColumns / 2 : 16) * j);
         }
 #pragma unroll
         for (int i = 0; i < Tile::kLaneRows; ++i) {
@@ -93,6 +101,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
     if (more) {
       a.deposit(stages[~step & 1].a);
       b.deposit(stages[~step & 1].b);
+      if constexpr (kProducts == 2) second_b.deposit(stages[~step & 1].b + Tile::kColumns / 2);
     }
     __syncthreads();
   }
@@ -113,6 +122,14 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
     }
     finish_patch(task, work, work.row + warp_row + row, work.column + warp_column, patch);
   }
+}
+
+template <typename Epilogue, typename Tile>
+OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
+  const Problems<Epilogue, Arguments<Epilogue>>& problems = kernel;
+  await_previous_kernel();
+  const auto own = assign(problems, blockIdx.x);
+  if (own.work.steps >= 0) compute_tile<Tile>(own.arguments, own.work);
 }
 
 }  // namespace simt

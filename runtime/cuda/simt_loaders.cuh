@@ -1,4 +1,4 @@
-// How the simt kernel's operands reach a stage, element by element: from a matrix, or as patches of an image.
+// How the simt kernel's operands reach a stage, element by element: from a matrix, a table or an image.
 #pragma once
 
 #include "../core/tiling.h"
@@ -21,20 +21,20 @@ OPFORGE_DEVICE Word<T> to_word(const T (&elements)[kCount]) {
   }
 }
 
+OPFORGE_HOST_DEVICE constexpr int pitch_of(int tile_rows) { return tile_rows + 4; }
+
 // One thread's share of an operand's tile. Neighbouring threads follow whichever axis is denser in memory.
-template <typename T, int kRows, int kThreads>
+template <typename T, int kRows, int kThreads, int kPitch = pitch_of(kRows)>
 class TileLoader {
  public:
-  static constexpr int kPitch = kRows + 4;
   static constexpr int kPerWord = kIsFloat<T> ? 1 : 4;
   static constexpr int kStepElements = kSimtStepWords * kPerWord;
 
-  OPFORGE_DEVICE TileLoader(const Matrix& matrix, const Work& work, int first_row, int rows)
+  OPFORGE_DEVICE TileLoader(const Matrix& matrix, BatchIndex batch, int first_row, int rows, int64_t first_k)
       : matrix_(matrix), along_k_(matrix.column_stride <= matrix.row_stride || rows == 1) {
     const int row = along_k_ ? threadIdx.x / kSimtStepWords : threadIdx.x % kRows;
     word_ = along_k_ ? threadIdx.x % kSimtStepWords : threadIdx.x / kRows;
-    next_ =
-        matrix.at<const T>(work.batch, first_row + row, int64_t{work.first_step} * kStepElements + word_ * kPerWord);
+    next_ = matrix.at<const T>(batch, first_row + row, first_k + word_ * kPerWord);
     slot_ = word_ * kPitch + row;
     rows_left_ = rows - first_row - row;
   }
@@ -79,18 +79,59 @@ class TileLoader {
   T held_[kWords][kPerWord];
 };
 
+// The same for the rows of a table. Neighbouring threads follow K.
+template <typename T, int kRows, int kThreads>
+class GatherLoader {
+ public:
+  OPFORGE_DEVICE GatherLoader(const GatheredMatrix& matrix, BatchIndex batch, int first_row, int rows, int64_t first_k)
+      : stride_(matrix.table.column_stride), next_k_(first_k + word() * kPerWord) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i)
+      rows_[i] = first_row + row(i) < rows ? matrix.row<T>(batch, first_row + row(i)) : nullptr;
+  }
+
+  OPFORGE_DEVICE void fetch(int depth) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+#pragma unroll
+      for (int part = 0; part < kPerWord; ++part) {
+        const bool exists = rows_[i] != nullptr && word() * kPerWord + part < depth;
+        held_[i][part] = exists ? rows_[i][(next_k_ + part) * stride_] : T{};
+      }
+    }
+    next_k_ += kSimtStepWords * kPerWord;
+  }
+
+  OPFORGE_DEVICE void deposit(Word<T>* tile) const {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) tile[word() * pitch_of(kRows) + row(i)] = to_word(held_[i]);
+  }
+
+ private:
+  static constexpr int kPerWord = TileLoader<T, kRows, kThreads>::kPerWord;
+  static constexpr int kWords = kRows * kSimtStepWords / kThreads;
+
+  OPFORGE_DEVICE static int word() { return threadIdx.x % kSimtStepWords; }
+  OPFORGE_DEVICE static int row(int i) { return (threadIdx.x + i * kThreads) / kSimtStepWords; }
+
+  int64_t stride_;
+  int64_t next_k_;
+  const T* rows_[kWords];
+  T held_[kWords][kPerWord];
+};
+
 // The same for patches. A thread keeps one row, and its neighbours take the next words of K.
 template <typename Product, int kRows, int kThreads>
 class PatchLoader {
  public:
   using T = typename Product::A;
-  static constexpr int kPitch = TileLoader<T, kRows, kThreads>::kPitch;
 
-  OPFORGE_DEVICE PatchLoader(const PatchMatrix<Product>& matrix, const Work& work, int first_row, int /*rows*/)
+  OPFORGE_DEVICE PatchLoader(const PatchMatrix<Product>& matrix, BatchIndex batch, int first_row, int /*rows*/,
+                             int64_t first_k)
       : matrix_(matrix),
         row_(matrix.row(first_row + threadIdx.x / kRowThreads)),
-        group_(work.batch.inner),
-        next_k_((work.first_step * kSimtStepWords + threadIdx.x % kRowThreads) * kPerWord) {}
+        group_(batch.inner),
+        next_k_(static_cast<int>(first_k) + threadIdx.x % kRowThreads * kPerWord) {}
 
   // Places past the end of K read as 0 by themselves.
   OPFORGE_DEVICE void fetch(int /*depth*/) {
@@ -107,7 +148,8 @@ class PatchLoader {
   OPFORGE_DEVICE void deposit(Word<T>* tile) const {
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      tile[(i * kRowThreads + threadIdx.x % kRowThreads) * kPitch + threadIdx.x / kRowThreads] = to_word(held_[i]);
+      tile[(i * kRowThreads + threadIdx.x % kRowThreads) * pitch_of(kRows) + threadIdx.x / kRowThreads] =
+          to_word(held_[i]);
     }
   }
 

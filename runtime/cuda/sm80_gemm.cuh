@@ -1,14 +1,16 @@
 // The kernel for Ampere and later: a block per tile, cp.async into a ring of stages, ldmatrix, mma.sync.
 #pragma once
 
+#include "assignment.cuh"
 #include "finish.cuh"
+#include "groups.cuh"
 #include "sm80_loaders.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm80 {
 
-// Loads `kCount` times 16 rows by 32 bytes of K. A's registers go down the rows first, B's along K first.
-template <typename T, bool kRowsFirst, int kCount>
+// Loads `kCount` times 16 rows, `kApart` apart, by 32 bytes of K. A's registers go down the rows first, B's along K.
+template <typename T, bool kRowsFirst, int kApart, int kCount>
 OPFORGE_DEVICE void load_fragments(uint32_t (&fragments)[kCount][4], uint32_t panels, int first_row, int slice,
                                    bool transposed) {
   const int matrix = lane_index() / 8;
@@ -17,7 +19,7 @@ OPFORGE_DEVICE void load_fragments(uint32_t (&fragments)[kCount][4], uint32_t pa
   const int k_half = 2 * slice + (kRowsFirst ? matrix / 2 : matrix % 2);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    const int own_row = row + 16 * i;
+    const int own_row = row + kApart * i;
     if (sizeof(T) == 2 && transposed) {
       load_matrices<true>(fragments[i], panels + own_row / kPanelLines * kPanelBytes + 8 * k_half * kLineBytes +
                                             swizzled(line, own_row % kPanelLines * 2));
@@ -36,36 +38,53 @@ OPFORGE_DEVICE void multiply_step(Accumulator (&sums)[kSums], const Arguments<Ep
                                   int warp_row, int warp_column) {
   using A = typename Epilogue::Product::A;
   using B = typename Epilogue::Product::B;
+  constexpr int kBApart = Epilogue::Product::kCount == 2 ? Tile::kBPanels / 2 * kPanelLines : 16;
 #pragma unroll
   for (int slice = 0; slice < kLineBytes / 32; ++slice) {
     uint32_t a[Tile::kWarpRows / 16][4];
     uint32_t b[Tile::kWarpColumns / 16][4];
-    load_fragments<A, true>(a, stage, warp_row, slice, arguments.a.transposed);
-    load_fragments<B, false>(b, stage + Tile::kAPanels * kPanelBytes, warp_column, slice, arguments.b.transposed);
+    load_fragments<A, true, 16>(a, stage, warp_row, slice, arguments.a.transposed);
+    load_fragments<B, false, kBApart>(b, stage + Tile::kAPanels * kPanelBytes, warp_column, slice,
+                                      arguments.b[0].transposed);
 #pragma unroll
     for (int i = 0; i < kSums / 4; ++i) Mma<A, B>::run(sums + 4 * i, a[i / 4], b[i % 4 / 2] + i % 2 * 2);
   }
 }
 
-template <typename Epilogue, typename Tile>
-OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
-#if __CUDA_ARCH__ >= 800
+// The loaders stop at the group's end, but its start may lie within 16 bytes.
+template <typename Tile, typename Epilogue>
+OPFORGE_DEVICE void trim_first_step(const Arguments<Epilogue>& arguments, const Work& work, uint32_t stage) {
+  using T = typename Epilogue::Product::A;
+  constexpr int kStepElements = kLineBytes / sizeof(T);
+  const int first = work.group_first % kStepElements;
+  trim_panels<T, Tile::kAPanels * kPanelLines, Tile::kThreads>(stage, arguments.a.transposed, first, kStepElements,
+                                                               threadIdx.x);
+  trim_panels<T, Tile::kBPanels * kPanelLines, Tile::kThreads>(
+      stage + Tile::kAPanels * kPanelBytes, arguments.b[0].transposed, first, kStepElements, threadIdx.x);
+  __syncthreads();
+}
+
+template <typename Tile, typename Epilogue>
+OPFORGE_DEVICE void compute_tile(const Arguments<Epilogue>& arguments, const Work& work) {
   using Product = typename Epilogue::Product;
   using Accumulator = typename Product::Accumulator;
+  constexpr int kProducts = Product::kCount;
+  constexpr int kBPanels = Tile::kBPanels / kProducts;
   constexpr int kSums = Tile::kWarpRows * Tile::kWarpColumns / kWarpSize;
   extern __shared__ __align__(128) uint8_t stages[];
 
   const GemmTask<Epilogue>& task = arguments.task;
-  const Work work = task.schedule[blockIdx.x];
   const int warp = warp_index();
   const int warp_row = warp / 4 * Tile::kWarpRows;
-  const int warp_column = warp % 4 * Tile::kWarpColumns;
-  const auto k = static_cast<int>(task.shape.k);
-  using ALoader = Either<Product::kReadsPatches, PatchLoader<Product, Tile::kAPanels, Tile::kThreads>,
-                         PanelLoader<typename Product::A, Tile::kAPanels, Tile::kThreads>>;
-  ALoader a(arguments.a, work, work.row, task.shape.m, k);
-  PanelLoader<typename Product::B, Tile::kBPanels, Tile::kThreads> b(arguments.b, work, work.column, task.shape.n, k);
-  await_previous_kernel();
+  const int warp_column = warp % 4 * Tile::kWarpColumns / kProducts;
+  const auto k = static_cast<int>(task.end_k(work));
+  using ALoader = FirstOperand<Product, PanelLoader<typename Product::A, Tile::kAPanels, Tile::kThreads>,
+                               GatherLoader<typename Product::A, Tile::kAPanels, Tile::kThreads>,
+                               PatchLoader<Product, Tile::kAPanels, Tile::kThreads>>;
+  using BLoader = PanelLoader<typename Product::B, kBPanels, Tile::kThreads>;
+  ALoader a(arguments.a, work, work.row, task.end_row(work), k);
+  BLoader b(arguments.b[0], work, work.column, task.shape.n, k);
+  BLoader second_b(arguments.b[kProducts - 1], work, work.column, task.shape.n, k);
 
   // The loop starts early, to fill the ring. Each turn refills the stage that the turn before it read.
   Accumulator sums[kSums] = {};
@@ -78,12 +97,14 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
       const uint32_t stage = shared_address(stages) + filling * Tile::kStageBytes;
       a.load_step(stage);
       b.load_step(stage + Tile::kAPanels * kPanelBytes);
+      if constexpr (kProducts == 2) second_b.load_step(stage + (Tile::kAPanels + kBPanels) * kPanelBytes);
     }
     commit_copies();
     filling = filling + 1 == Tile::kStages ? 0 : filling + 1;
     if (step < 0) continue;
 
     const uint32_t oldest = shared_address(stages) + filling * Tile::kStageBytes;
+    if (Product::kRagged == Ragged::kSum && step == 0) trim_first_step<Tile>(arguments, work, oldest);
     if constexpr (Product::kPromotes) {
       float partial[kSums] = {};
       multiply_step<Tile>(partial, arguments, oldest, warp_row, warp_column);
@@ -98,6 +119,15 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& arguments) {
   __syncthreads();
   finish_fragments<1>(task, work, work.row + warp_row, work.column + warp_column, sums,
                       reinterpret_cast<Accumulator*>(stages) + warp * kPatchElements);
+}
+
+template <typename Epilogue, typename Tile>
+OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
+#if __CUDA_ARCH__ >= 800
+  const Problems<Epilogue, Arguments<Epilogue>>& problems = kernel;
+  await_previous_kernel();
+  const auto own = assign(problems, blockIdx.x);
+  if (own.work.steps >= 0) compute_tile<Tile>(own.arguments, own.work);
 #endif
 }
 

@@ -1,4 +1,4 @@
-// How the Ampere kernel's operands reach a stage, 16 bytes to a thread: from a matrix, or as patches of an image.
+// How the Ampere kernel's operands reach a stage, 16 bytes to a thread: from a matrix, a table or an image.
 #pragma once
 
 #include "../kernels/families.h"
@@ -52,6 +52,42 @@ class PanelLoader {
   const T* next_;
   int rows_left_;
   int k_left_;
+};
+
+// The same for the rows of a table.
+template <typename T, int kPanels, int kThreads>
+class GatherLoader {
+ public:
+  OPFORGE_DEVICE GatherLoader(const GatheredOperand& operand, const Work& work, int first_row, int rows, int k)
+      : table_(operand.matrix.table.data),
+        next_k_(work.first_step * (kLineBytes / sizeof(T)) + threadIdx.x % 8 * 16 / sizeof(T)),
+        k_(k) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const int row = first_row + i * kLineStep + threadIdx.x / 8;
+      rows_[i] = row < rows ? operand.matrix.template row<T>(work.batch, row) : nullptr;
+    }
+  }
+
+  OPFORGE_DEVICE void load_step(uint32_t destination) {
+    destination += swizzled(threadIdx.x / 8, threadIdx.x % 8 * 16);
+    const int elements = smaller<int>(larger(k_ - next_k_, 0), 16 / sizeof(T));
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const int bytes = rows_[i] != nullptr ? elements * sizeof(T) : 0;
+      copy_async(destination + i * kLineStep * kLineBytes, bytes > 0 ? rows_[i] + next_k_ : table_, bytes);
+    }
+    next_k_ += kLineBytes / sizeof(T);
+  }
+
+ private:
+  static constexpr int kLineStep = kThreads / 8;
+  static constexpr int kRows = kPanels * kPanelLines / kLineStep;
+
+  const void* table_;
+  int next_k_;
+  int k_;
+  const T* rows_[kRows];
 };
 
 // The same for patches. A line is a position, and its 16 bytes are channels of one tap, so a thread keeps the places

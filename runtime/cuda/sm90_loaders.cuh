@@ -1,6 +1,7 @@
-// How the Hopper kernel's operands reach a stage: as boxes of a matrix, or as patches of an image.
+// How the Hopper kernel's operands reach a stage: as boxes of a matrix, rows of a table, or patches of an image.
 #pragma once
 
+#include "sm80_ptx.cuh"
 #include "sm90_ptx.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -48,6 +49,50 @@ class MatrixLoader {
  private:
   const Operand& operand_;
   const Work& work_;
+};
+
+// TMA cannot pick rows, so it has no part in a gathered operand: a RowCopier does the work.
+class AbsentLoader {
+ public:
+  OPFORGE_DEVICE AbsentLoader(const GatheredOperand& /*operand*/, const Work& /*work*/) {}
+  OPFORGE_DEVICE StepOfB step_of_b(const Work& work, int k) const { return {work.batch, k}; }
+  OPFORGE_DEVICE void load_step(uint32_t /*destination*/, int /*k*/, uint32_t /*barrier*/) {}
+};
+
+// A warp copies one panel, four whole lines to an instruction. The producers have few registers, so each lane keeps
+// just two of the rows' addresses and tells the others.
+template <typename T>
+class RowCopier {
+ public:
+  OPFORGE_DEVICE RowCopier(const GatheredMatrix& matrix, BatchIndex batch, int first_row, int rows)
+      : table_(matrix.table.data) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = first_row + half * kWarpSize + lane_index();
+      rows_[half] = reinterpret_cast<uint64_t>(row < rows ? matrix.row<T>(batch, row) : nullptr);
+    }
+  }
+
+  OPFORGE_DEVICE void copy_step(uint32_t panel, int step, int k) const {
+    const int byte = lane_index() % 8 * 16;
+    const int first = step * (kLineBytes / int{sizeof(T)}) + byte / int{sizeof(T)};
+    const int bytes = smaller<int>(larger(k - first, 0), 16 / sizeof(T)) * sizeof(T);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll 4
+      for (int pass = 0; pass < kWarpSize / 4; ++pass) {
+        const int line = 4 * pass + lane_index() / 8;
+        const auto* row = reinterpret_cast<const T*>(__shfl_sync(~0U, rows_[half], line));
+        const bool exists = row != nullptr && bytes > 0;
+        sm80::copy_async(panel + swizzled(half * kWarpSize + line, byte), exists ? row + first : table_,
+                         exists ? bytes : 0);
+      }
+    }
+  }
+
+ private:
+  const void* table_;
+  uint64_t rows_[2];
 };
 
 // A box is a run of positions by a line of one tap's channels. Usually the tile fixes the positions and the steps

@@ -58,6 +58,16 @@ OPFORGE_DEVICE void arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+// One arrival, once this thread's cp.async copies so far have landed.
+OPFORGE_DEVICE void arrive_after_copies(uint32_t barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+template <int kThreads>
+OPFORGE_DEVICE void sync_consumers() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
 OPFORGE_DEVICE void arrive_in_block(uint32_t barrier, int rank) {
   asm volatile(
       "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(barrier),
@@ -102,8 +112,9 @@ OPFORGE_DEVICE void store_box(const TensorMap& map, Coordinates at, uint32_t sou
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),
                "r"(source), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch)
                : "memory");
-  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
+
+OPFORGE_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Returns once all but this thread's last `kPending` stores have read their shared memory.
 template <int kPending>

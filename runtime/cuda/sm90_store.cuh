@@ -70,42 +70,65 @@ OPFORGE_DEVICE void prefetch_inputs(InputList<In...>, Indices<kPosition...>, con
   (prefetch_input<In, kColumns>(task.output.inputs[kPosition], task.shape, strip), ...);
 }
 
-template <int kPairs, typename Epilogue, typename Accumulator, typename Result, typename... Fragments>
-OPFORGE_DEVICE void apply_epilogue(Packed<Result, 2>* results, const Epilogue& epilogue, const Accumulator* sums,
-                                   const Fragments&... inputs) {
+// A second product's sums lie `kToSecond` further on.
+template <int kResult, int kPairs, int kToSecond, typename Epilogue, typename Accumulator, typename Result,
+          typename... Fragments>
+OPFORGE_DEVICE void apply_epilogue(Packed<Result, 2>* results, const GemmOutput<Epilogue>& output,
+                                   const Accumulator* sums, const Fragments&... inputs) {
 #pragma unroll
   for (int i = 0; i < 2 * kPairs; ++i) {
-    using Value = decltype(epilogue(sums[0], inputs.at(0, 0, 0)...));
-    const Value values[2] = {epilogue(sums[2 * i], inputs.at(i / 2, i % 2, 0)...),
-                             epilogue(sums[2 * i + 1], inputs.at(i / 2, i % 2, 1)...)};
+    decltype(output.template compute<kResult>({}, inputs.at(0, 0, 0)...)) values[2];
+#pragma unroll
+    for (int j = 0; j < 2; ++j)
+      values[j] = output.template compute<kResult>({sums[2 * i + j], sums[2 * i + j + kToSecond]},
+                                                   inputs.at(i / 2, i % 2, j)...);
     results[i] = round_all_to<Result>(values);
   }
 }
 
+// TMA would write the whole box, over the next group's rows.
+template <typename Result, int kBoxLineBytes>
+OPFORGE_DEVICE void store_first_rows(const Matrix& result, const Strip& strip, int rows, int column, int columns,
+                                     const uint8_t* buffer) {
+  using Piece = Packed<uint32_t, 4>;
+  constexpr int kPieces = kBoxLineBytes / sizeof(Piece);
+  const int byte = lane_index() % kPieces * sizeof(Piece);
+  column += byte / sizeof(Result);
+#pragma unroll 1
+  for (int line = lane_index() / kPieces; line < rows && column < columns; line += kWarpSize / kPieces) {
+    *reinterpret_cast<Piece*>(result.at<Result>({}, strip.row + line, column)) =
+        *reinterpret_cast<const Piece*>(buffer + swizzled<kBoxLineBytes>(line, byte));
+  }
+}
+
 // `turn` says which of the warp's two buffers is next, and carries over from tile to tile.
-template <typename Epilogue, typename Accumulator, int kSums, typename... In, int... kPosition>
-OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task,
-                                const TensorMap& out, const Strip& strip, const Accumulator (&sums)[kSums],
-                                uint8_t* staging, int& turn) {
-  using Result = typename Epilogue::Result;
+template <int kResult, typename Epilogue, typename Accumulator, int kSums, typename... In, int... kPosition>
+OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const Arguments<Epilogue>& arguments,
+                                const Strip& strip, int rows, const Accumulator (&sums)[kSums], uint8_t* staging,
+                                int& turn) {
+  using Result = ResultAt<Epilogue, kResult>;
   using Pair = Packed<Result, 2>;
-  constexpr int kBoxColumns = store_box_columns(2 * kSums, sizeof(Result));
+  constexpr bool kRaggedRows = Epilogue::Product::kRagged == Ragged::kRows;
+  constexpr int kColumns = 2 * kSums / Epilogue::Product::kCount;
+  constexpr int kBoxColumns = store_box_columns(kColumns, sizeof(Result));
   constexpr int kBoxLineBytes = kBoxColumns * sizeof(Result);
   constexpr int kBoxPairs = kBoxColumns / 8;
   // Inputs are loaded for as many columns at once as fit in about 48 registers.
   constexpr int kInputBytes = (0 + ... + sizeof(InputFragment<In, 1>));
   constexpr int kBatchPairs = smaller(kBoxPairs, kInputBytes <= 28 ? 8 : kInputBytes <= 56 ? 4 : 2);
+  const GemmTask<Epilogue>& task = arguments.task;
 
 #pragma unroll
-  for (int box = 0; box < 2 * kSums / kBoxColumns; ++box) {
-    if (strip.column + box * kBoxColumns >= task.shape.n) break;
+  for (int box = 0; box < kColumns / kBoxColumns; ++box) {
+    const int column = strip.column + box * kBoxColumns;
+    if (column >= task.shape.n) break;
 
     Pair results[2 * kBoxPairs];
 #pragma unroll
     for (int pair = 0; pair < kBoxPairs; pair += kBatchPairs) {
       const int offset = box * kBoxColumns + 8 * pair;
-      apply_epilogue<kBatchPairs>(
-          results + 2 * pair, task.output.epilogue, sums + offset / 2,
+      apply_epilogue<kResult, kBatchPairs, kSums - kColumns / 2>(
+          results + 2 * pair, task.output, sums + offset / 2,
           InputFragment<In, kBatchPairs>(task.output.inputs[kPosition], task.shape, strip, offset)...);
     }
 
@@ -123,9 +146,15 @@ OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const G
     }
     show_writes_to_copy_engine();
     __syncwarp();
+    const bool is_cut = kRaggedRows && rows < kPatchRows;
+    if (is_cut) {
+      store_first_rows<Result, kBoxLineBytes>(task.output.results[kResult], strip, rows, column, task.shape.n, buffer);
+      __syncwarp();
+    }
     if (is_elected()) {
-      store_box(out, {strip.column + box * kBoxColumns, strip.row, strip.batch.inner, strip.batch.outer},
-                shared_address(buffer));
+      const Coordinates at = {column, strip.row, kRaggedRows ? 0 : strip.batch.inner, strip.batch.outer};
+      if (!is_cut) store_box(arguments.results[kResult], at, shared_address(buffer));
+      commit_stores();  // an empty group too, to keep the count of turns
     }
   }
 }

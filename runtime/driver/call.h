@@ -3,7 +3,7 @@
 
 #include "../launch/convolution.h"
 #include "../launch/elementwise.h"
-#include "../launch/product.h"
+#include "../launch/product_list.h"
 #include "../launch/rows.h"
 #include "module.h"
 #include "tensor.h"
@@ -98,28 +98,17 @@ class DriverLauncher {
   GpuContext& context_;
 };
 
-class Call : public MatchedCall {
+class DriverBackend {
  public:
-  Call(const LoadedModule& module, const Stream& stream, const Operator& op, const Argument* arguments)
-      : MatchedCall(op, arguments), module_(module), stream_(stream) {
+  using Tensor = driver::Tensor;
+
+  DriverBackend(int /*device*/, const LoadedModule& module, const Stream& stream) : module_(module), stream_(stream) {
     if (current_context() != module.context()) fail({"the context in which the kernels were loaded must be current"});
   }
 
-  template <typename Epilogue>
-  auto compute(const Epilogue& epilogue, double pad_value = 0) const {
-    return make_results<Epilogue>([&](const auto&... how) { return allocate(how...); },
-                                  [&](const auto&... results) {
-                                    const TensorView views[] = {to_argument(results).tensor...};
-                                    run(epilogue, views, pad_value);
-                                  });
-  }
+  static Argument describe(const Tensor& tensor) { return to_argument(tensor); }
+  static void* claim(std::string_view /*name*/, const Tensor& out) { return bit_cast<void*>(out.data()); }
 
-  template <typename Epilogue>
-  void write(const Tensor& /*out*/, const Epilogue& epilogue, double pad_value = 0) const {
-    run(epilogue, &written(), pad_value);
-  }
-
- private:
   Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType code) const {
     const auto dtype = static_cast<ScalarType>(code.code);
     size_t bytes = bytes_of(dtype);
@@ -130,19 +119,19 @@ class Call : public MatchedCall {
     return {bit_cast<CUdeviceptr>(memory.get()), dtype, sizes, strides, memory};
   }
 
-  template <typename Epilogue>
-  void run(const Epilogue& epilogue, const TensorView* outs, double pad_value) const {
-    for_each_problem<Epilogue>(
-        outs, pad_value, [&] { return outs[0].data; },
-        [&](const auto& problem) {
-          DriverContext context(stream_);
-          launch(DriverLauncher(module_, context), epilogue, problem);
-        });
+  template <typename Epilogue, typename Problem>
+  void solve(const Epilogue& epilogue, const Problem& problem) const {
+    DriverContext context(stream_);
+    launch(DriverLauncher(module_, context), epilogue, problem);
   }
 
+ private:
   const LoadedModule& module_;
   const Stream& stream_;
 };
+
+using Call = CallOn<DriverBackend>;
+using CallList = CallListOn<DriverBackend>;
 
 }  // namespace driver
 }  // namespace opforge

@@ -4,7 +4,7 @@
 
 #include "../launch/convolution.h"
 #include "../launch/elementwise.h"
-#include "../launch/product.h"
+#include "../launch/product_list.h"
 #include "../launch/rows.h"
 
 #include <cxxabi.h>

@@ -1,7 +1,7 @@
 // A tensor in GPU memory, for programs without PyTorch. An exported header defines ScalarType before it includes this.
 #pragma once
 
-#include "../core/call.h"
+#include "../core/call_list.h"
 
 #include <cuda.h>
 
@@ -46,11 +46,7 @@ class Tensor {
   std::shared_ptr<void> owner_;
 };
 
-inline Argument to_argument(ScalarType dtype) {
-  Argument argument;
-  argument.dtype = dtype;
-  return argument;
-}
+using opforge::to_argument;
 
 inline Argument to_argument(const Tensor& tensor) {
   Argument argument = to_argument(tensor.dtype());

@@ -4,6 +4,10 @@
 #include "task.h"
 
 namespace opforge OPFORGE_HIDDEN {
+
+template <typename Product, typename Plain, typename IfGathered, typename IfPatches>
+using FirstOperand = Either<Product::kReadsPatches, IfPatches, Either<Product::kGathers, IfGathered, Plain>>;
+
 namespace sm90 {
 
 // A CUtensorMap, without the header that NVRTC lacks.
@@ -34,11 +38,18 @@ constexpr int kBarrierBytes = 8;
 constexpr int kStoreBoxBytes = kPatchRows * kLineBytes;
 constexpr int kWarpStagingBytes = 2 * kStoreBoxBytes;
 
+// Warps of the producer's group copy its rows, 16 bytes to a lane.
+struct GatheredOperand {
+  GatheredMatrix matrix;
+  int box_bytes = 0;
+  bool transposed = false;
+};
+
 template <typename Epilogue>
 struct Arguments {
-  Either<Epilogue::Product::kReadsPatches, PatchOperand, Operand> a;
-  Operand b;
-  TensorMap out;
+  FirstOperand<typename Epilogue::Product, Operand, GatheredOperand, PatchOperand> a;
+  Operand b[Epilogue::Product::kCount];
+  TensorMap results[kResultCount<Epilogue>];
   GemmTask<Epilogue> task;
   int cluster;
   int stages;    // of the ring
@@ -64,7 +75,7 @@ struct Layout {
 };
 
 template <typename Epilogue, typename Tile>
-struct Gemm : Arguments<Epilogue> {
+struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
   using Bounds = BlockBounds<Tile::kThreads, 1, Tile::kSharedBytes, (Tile::kColumns > kPanelLines ? 2 : 1)>;
 };
 
@@ -77,6 +88,11 @@ struct Operand {
   bool transposed;
 };
 
+struct GatheredOperand {
+  GatheredMatrix matrix;
+  bool transposed = false;
+};
+
 struct PatchOperand {
   Patches patches;
   const void* fill;  // 16 bytes of the padding's value
@@ -85,8 +101,8 @@ struct PatchOperand {
 
 template <typename Epilogue>
 struct Arguments {
-  Either<Epilogue::Product::kReadsPatches, PatchOperand, Operand> a;
-  Operand b;
+  FirstOperand<typename Epilogue::Product, Operand, GatheredOperand, PatchOperand> a;
+  Operand b[Epilogue::Product::kCount];
   GemmTask<Epilogue> task;
 };
 
@@ -106,7 +122,7 @@ struct Layout {
 };
 
 template <typename Epilogue, typename Tile>
-struct Gemm : Arguments<Epilogue> {
+struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
   using Bounds = BlockBounds<Tile::kThreads, 1, Tile::kSharedBytes>;
 };
 
@@ -116,8 +132,8 @@ namespace simt {
 
 template <typename Epilogue>
 struct Arguments {
-  Either<Epilogue::Product::kReadsPatches, PatchMatrix<typename Epilogue::Product>, Matrix> a;
-  Matrix b;
+  FirstOperand<typename Epilogue::Product, Matrix, GatheredMatrix, PatchMatrix<typename Epilogue::Product>> a;
+  Matrix b[Epilogue::Product::kCount];
   GemmTask<Epilogue> task;
 };
 
@@ -135,7 +151,7 @@ struct Layout {
 };
 
 template <typename Epilogue, typename Tile>
-struct Gemm : Arguments<Epilogue> {
+struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
   using Bounds = BlockBounds<Tile::kThreads, 2>;
 };
 

@@ -1,7 +1,7 @@
 // What the kernels take that copy an operand, or otherwise prepare for a main kernel.
 #pragma once
 
-#include "../core/tiling.h"
+#include "../core/group_schedule.h"
 #include "bounds.h"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -23,8 +23,30 @@ struct RepackJob {
 template <typename Bits>
 struct Repack {
   using Bounds = BlockBounds<kPanelLines * kLineChunks, 2>;
-  RepackJob jobs[2];
+  RepackJob jobs[3];
   int k;
+};
+
+constexpr int kSpanThreads = 256;
+
+struct SpanArguments {
+  GroupOffsets offsets;
+  int groups;
+  int length;  // of the ragged axis
+  GroupSpan* spans;
+  int span_count;
+  int tile_rows;
+
+  // Their rows past the last offset are cleared.
+  Matrix results[kMaxResults];
+  int result_bytes[kMaxResults];
+  int result_count;
+  int columns;
+};
+
+template <bool kRaggedRows>
+struct FindSpans : SpanArguments {
+  using Bounds = BlockBounds<kSpanThreads>;
 };
 
 constexpr int kPackThreads = 256;

@@ -1,7 +1,8 @@
 // What the kernels of a product or a convolution share: the task, and the reduction that ends a split one.
 #pragma once
 
-#include "../core/tiling.h"
+#include "../core/gemm_output.h"
+#include "../core/group_schedule.h"
 #include "bounds.h"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -11,11 +12,36 @@ template <typename Epilogue>
 struct GemmTask {
   using Accumulator = typename Epilogue::Product::Accumulator;
 
+  static constexpr Ragged kRagged = Epilogue::Product::kRagged;
+
   GemmShape shape;
-  TileSchedule schedule;
+  Either<kRagged == Ragged::kNone, TileSchedule, Either<kRagged == Ragged::kRows, RaggedRowSchedule, RaggedSumSchedule>>
+      schedule;
   GemmOutput<Epilogue> output;
-  Accumulator* partials;  // [splits, batches, m, n], or null when K is whole
+  Accumulator* partials;  // [splits, batches, m, n, products], or null when K is whole
+
+  OPFORGE_HOST_DEVICE bool is_split() const {
+    return kRagged == Ragged::kNone && !Epilogue::Product::kIsListed && partials != nullptr;
+  }
+  OPFORGE_HOST_DEVICE int end_row(const Work& work) const {
+    return kRagged == Ragged::kRows ? work.group_end : shape.m;
+  }
+  OPFORGE_HOST_DEVICE int64_t end_k(const Work& work) const {
+    return kRagged == Ragged::kSum ? work.group_end : shape.k;
+  }
 };
+
+// The problems travel as the kernel's parameter, which a CUDA graph keeps by value. Since CUDA 12.1 it may have 32 KB.
+template <typename Arguments>
+struct ProblemList {
+  static constexpr int kRoom = 32000 / (sizeof(Arguments) + sizeof(int));
+  Arguments items[kRoom];
+  int ends[kRoom];  // of each one's tiles, counted across the list
+  int count;
+};
+
+template <typename Epilogue, typename Arguments>
+using Problems = Either<Epilogue::Product::kIsListed, ProblemList<Arguments>, Arguments>;
 
 // A patch is what one warp finishes at a time. The pitch keeps tensor-core fragments free of bank conflicts.
 constexpr int kPatchRows = 16;

@@ -71,14 +71,15 @@ template <typename Result, int kLength, typename... In, int... kPosition>
 bool can_finish_by_vector(InputList<In...>, Indices<kPosition...>, const ConvProblem& problem) {
   return problem.columns % kLength == 0 && has_vector_runs<Result, kLength>(problem.out, problem.positions) &&
          ((!In::kByColumn ||
-           has_vector_runs<typename In::Element, kLength>(problem.inputs[kPosition], problem.positions)) &&
+           has_vector_runs<typename In::Element, kLength>(problem.further[kPosition], problem.positions)) &&
           ...);
 }
 
 template <typename Epilogue, int kLength>
 bool can_finish_by_vector(const ConvProblem& problem) {
   using Inputs = typename Epilogue::Inputs;
-  return can_finish_by_vector<typename Epilogue::Result, kLength>(Inputs{}, typename Inputs::Positions{}, problem);
+  // Further results are new, and lie as the first does.
+  return can_finish_by_vector<ResultAt<Epilogue, 0>, kLength>(Inputs{}, typename Inputs::Positions{}, problem);
 }
 
 template <typename Epilogue, typename Product, typename Launcher>
@@ -168,7 +169,7 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const ConvProble
   using A = typename Product::A;
   constexpr ProductKind kKind = ProductKind::of<Product>();
   ConvPlan plan = plan_conv(problem, kKind, detail::gpu_for(kKind, launcher.device(), launcher.context()));
-  char* workspace = detail::take_workspace(plan.gemm, launcher.context());
+  char* workspace = detail::take_workspace(plan.gemm.workspace_bytes, launcher.context());
 
   if (plan.image.needed) {
     plan.reading.image.data = workspace + plan.image.workspace_offset;

@@ -23,15 +23,24 @@ inline Gpu gpu_for(const ProductKind& kind, const Device& device, GpuContext& co
   return gpu;
 }
 
-inline char* take_workspace(const GemmPlan& plan, GpuContext& context) {
-  return plan.workspace_bytes == 0 ? nullptr : static_cast<char*>(context.workspace(plan.workspace_bytes));
+inline char* take_workspace(size_t bytes, GpuContext& context) {
+  return bytes == 0 ? nullptr : static_cast<char*>(context.workspace(bytes));
 }
 
 template <typename Epilogue>
 GemmTask<Epilogue> make_task(const GemmShape& shape, const GemmPlan& plan, const GemmOutput<Epilogue>& output,
                              char* workspace) {
-  char* partials = plan.schedule.splits() > 1 ? workspace + plan.partials_offset : nullptr;
-  return {shape, plan.schedule, output, reinterpret_cast<typename Epilogue::Product::Accumulator*>(partials)};
+  constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
+  const Family family = plan.kernel.family;
+  [[maybe_unused]] const auto* spans = reinterpret_cast<const GroupSpan*>(workspace + plan.spans_offset);
+  if constexpr (kKind.ragged == Ragged::kRows) {
+    return {shape, {shape, result_tile_of(plan.kernel, kKind), kKind.count_steps(family, shape.k), spans}, output};
+  } else if constexpr (kKind.ragged == Ragged::kSum) {
+    return {shape, {plan.schedule, kKind.step_elements(family), spans}, output};
+  } else {
+    char* partials = plan.schedule.splits() > 1 ? workspace + plan.partials_offset : nullptr;
+    return {shape, plan.schedule, output, reinterpret_cast<typename Epilogue::Product::Accumulator*>(partials)};
+  }
 }
 
 template <typename In>
@@ -43,77 +52,105 @@ bool reads_in_pairs(const Matrix& input) {
 
 template <typename Epilogue, typename... In, int... kPosition>
 bool can_store_through_tma(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task) {
-  constexpr int kBytes = sizeof(typename Epilogue::Result);
   const GemmShape& shape = task.shape;
-  bool has_row_strides = true;
-  if constexpr (Epilogue::Product::kReadsPatches) has_row_strides = task.output.map.is_linear;
-  return has_row_strides && task.partials == nullptr && shape.n % (16 / kBytes) == 0 &&
-         has_aligned_rows(task.output.out, shape.m, shape.n, kBytes) &&
-         (reads_in_pairs<In>(task.output.inputs[kPosition]) && ...);
+  bool can = task.partials == nullptr && (reads_in_pairs<In>(task.output.inputs[kPosition]) && ...);
+  if constexpr (Epilogue::Product::kReadsPatches) can = can && task.output.map.is_linear;
+  for_each_result<Epilogue>([&](auto nth) {
+    constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
+    can = can && shape.n % (16 / kBytes) == 0 &&
+          has_aligned_rows(task.output.results[decltype(nth)::kIndex], shape.m, shape.n, kBytes);
+  });
+  return can;
 }
 
-template <typename Tile, typename Source, typename Epilogue, typename Launcher>
-void launch_sm90(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+// Each family's arguments for one problem, chosen by the type of its tile.
+template <int kRows, int kColumns, typename Source, typename Epilogue>
+sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*/, const Device& device,
+                                           const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   using Inputs = typename Epilogue::Inputs;
-  constexpr int kOperandBytes = sizeof(typename Epilogue::Product::A);
+  constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
+  constexpr int kStages = sm90::Layout<kRows, kColumns>::kStages;
+  static_assert(kStages >= kMostKeptSteps);
   const GemmShape& shape = task.shape;
-  static_assert(Tile::kStages >= kMostKeptSteps);
-  const int b_rows = Tile::kColumns / plan.kernel.cluster;
-  const int steps = plan.schedule[0].steps;
-  const bool keeps_b = plan.kernel.cluster == 1 && can_keep_b(shape, plan.kernel, steps);
-  sm90::Arguments<Epilogue> arguments = {
-      a.for_sm90(launcher.device(), Tile::kRows),
-      sm90::describe_operand(launcher.device(), plan.b, shape.n, b_rows, a.shape_of_b(), kOperandBytes),
-      {},
-      task,
-      plan.kernel.cluster,
-      keeps_b ? Tile::kStages / steps * steps : Tile::kStages,
-      keeps_b,
-      can_store_through_tma(Inputs{}, typename Inputs::Positions{}, task)};
-  if (arguments.stores_through_tma) {
-    constexpr int kBytes = sizeof(typename Epilogue::Result);
-    const sm90::MapRequest request = {task.output.out,
-                                      shape.m,
-                                      shape.n,
-                                      kBytes,
-                                      kPatchRows,
-                                      false,
-                                      store_box_columns(Tile::kColumns, kBytes) * kBytes};
-    arguments.out = sm90::encode_map(launcher.device(), request, shape);
+  const int steps = kKind.count_steps(Family::kSm90, shape.k);
+  const bool keeps_b = can_keep_b(shape, kKind, plan.kernel);
+  sm90::Arguments<Epilogue> arguments = {a.for_sm90(device, kRows),
+                                         {},
+                                         {},
+                                         task,
+                                         plan.kernel.cluster,
+                                         keeps_b ? kStages / steps * steps : kStages,
+                                         keeps_b,
+                                         can_store_through_tma(Inputs{}, typename Inputs::Positions{}, task)};
+  const int b_rows = kColumns / larger(plan.kernel.cluster, kKind.products);
+  for (int i = 0; i < kKind.products; ++i) {
+    arguments.b[i] = sm90::describe_operand(device, i == 0 ? plan.b : plan.second_b, shape.n, b_rows, a.shape_of_b(),
+                                            kKind.operand_bytes);
   }
-  launcher.launch({plan.blocks, 1, plan.kernel.cluster}, sm90::Gemm<Epilogue, Tile>{arguments});
+  if (!arguments.stores_through_tma) return arguments;
+  for_each_result<Epilogue>([&](auto nth) {
+    constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
+    const int line_bytes = store_box_columns(kColumns / Epilogue::Product::kCount, kBytes) * kBytes;
+    arguments.results[decltype(nth)::kIndex] = sm90::encode_map(
+        device, {task.output.results[decltype(nth)::kIndex], shape.m, shape.n, kBytes, kPatchRows, false, line_bytes},
+        shape);
+  });
+  return arguments;
 }
 
-template <Family kFamily, int kTile, typename Source, typename Epilogue, typename Launcher>
-void launch_if_chosen(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
-  constexpr TileShape kShape = tile_of({kFamily, kTile});
+template <int kRows, int kColumns, typename Source, typename Epilogue>
+sm80::Arguments<Epilogue> describe_problem(sm80::Layout<kRows, kColumns> /*tile*/, const Device& /*device*/,
+                                           const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+  sm80::Arguments<Epilogue> arguments = {a.for_sm80(), {{plan.b.matrix, plan.b.transposed}}, task};
+  if constexpr (Epilogue::Product::kCount == 2) arguments.b[1] = {plan.second_b.matrix, plan.second_b.transposed};
+  return arguments;
+}
+
+template <int kRows, int kColumns, typename Source, typename Epilogue>
+simt::Arguments<Epilogue> describe_problem(simt::Layout<kRows, kColumns> /*tile*/, const Device& /*device*/,
+                                           const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+  simt::Arguments<Epilogue> arguments = {a.for_simt(), {plan.b.matrix}, task};
+  if constexpr (Epilogue::Product::kCount == 2) arguments.b[1] = plan.second_b.matrix;
+  return arguments;
+}
+
+template <typename Type>
+struct Named {
+  using Kernel = Type;
+};
+
+// Calls `visit(tile, Named<kernel>)` for the one that was chosen, of all that the op is built with.
+template <typename Epilogue, Family kFamily = Family::kSm90, int kTile = 0, typename Visit>
+void with_kernel(const KernelChoice& kernel, const Visit& visit) {
   if constexpr (ProductKind::of<typename Epilogue::Product>().is_built_with(kFamily, kTile)) {
-    if (plan.kernel.family != kFamily || plan.kernel.tile != kTile) return;
-    if constexpr (kFamily == Family::kSm90) {
-      launch_sm90<sm90::Layout<kShape.rows, kShape.columns>>(launcher, plan, a, task);
-    } else if constexpr (kFamily == Family::kSm80) {
-      using Tile = sm80::Layout<kShape.rows, kShape.columns>;
-      const sm80::Arguments<Epilogue> arguments = {a.for_sm80(), {plan.b.matrix, plan.b.transposed}, task};
-      launcher.launch({plan.blocks}, sm80::Gemm<Epilogue, Tile>{arguments});
-    } else {
-      using Tile = simt::Layout<kShape.rows, kShape.columns>;
-      const simt::Arguments<Epilogue> arguments = {a.for_simt(), plan.b.matrix, task};
-      launcher.launch({plan.blocks}, simt::Gemm<Epilogue, Tile>{arguments});
+    constexpr TileShape kShape = tile_of({kFamily, kTile});
+    if (kernel.family == kFamily && kernel.tile == kTile) {
+      if constexpr (kFamily == Family::kSm90) {
+        using Tile = sm90::Layout<kShape.rows, kShape.columns>;
+        visit(Tile{}, Named<sm90::Gemm<Epilogue, Tile>>{});
+      } else if constexpr (kFamily == Family::kSm80) {
+        using Tile = sm80::Layout<kShape.rows, kShape.columns>;
+        visit(Tile{}, Named<sm80::Gemm<Epilogue, Tile>>{});
+      } else {
+        using Tile = simt::Layout<kShape.rows, kShape.columns>;
+        visit(Tile{}, Named<simt::Gemm<Epilogue, Tile>>{});
+      }
     }
   }
-}
-
-template <Family kFamily, int kTile = 0, typename Source, typename Epilogue, typename Launcher>
-void launch_family(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
-  launch_if_chosen<kFamily, kTile>(launcher, plan, a, task);
-  if constexpr (kTile + 1 < count_tile_shapes(kFamily)) launch_family<kFamily, kTile + 1>(launcher, plan, a, task);
+  if constexpr (kTile + 1 < count_tile_shapes(kFamily)) {
+    with_kernel<Epilogue, kFamily, kTile + 1>(kernel, visit);
+  } else if constexpr (kFamily != Family::kSimt) {
+    with_kernel<Epilogue, kFamily == Family::kSm90 ? Family::kSm80 : Family::kSimt>(kernel, visit);
+  }
 }
 
 template <typename Source, typename Epilogue, typename Launcher>
 void launch_main(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
-  launch_family<Family::kSm90>(launcher, plan, a, task);
-  launch_family<Family::kSm80>(launcher, plan, a, task);
-  launch_family<Family::kSimt>(launcher, plan, a, task);
+  with_kernel<Epilogue>(plan.kernel, [&](auto tile, auto named) {
+    using Kernel = typename decltype(named)::Kernel;
+    launcher.launch({plan.blocks, 1, plan.kernel.cluster},
+                    Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
+  });
 }
 
 template <typename Epilogue, typename Launcher>

@@ -27,13 +27,39 @@ inline RepackJob make_repack_job(OperandPlan& operand, const Matrix& source, int
           outer * inner * row_tiles * k_tiles};
 }
 
-template <typename T, typename Launcher>
+template <typename Product, typename Launcher>
 void launch_repack(const Launcher& launcher, GemmPlan& plan, const GemmProblem& problem, char* workspace) {
+  if constexpr (Product::kOnTensorCores) {
+    constexpr int kBytes = sizeof(typename Product::A);
+    const GemmShape& shape = problem.shape;
+    const auto a_rows = static_cast<int>(rows_of_a(problem, ProductKind::of<Product>()));
+    const RepackJob a = make_repack_job(plan.a, problem.a, a_rows, shape, kBytes, workspace);
+    const RepackJob b = make_repack_job(plan.b, problem.b, shape.n, shape, kBytes, workspace);
+    const RepackJob second_b = make_repack_job(plan.second_b, problem.second_b, shape.n, shape, kBytes, workspace);
+    const int blocks = a.blocks + b.blocks + second_b.blocks;
+    if (blocks > 0) launcher.launch({blocks}, Repack<Unsigned<kBytes>>{{a, b, second_b}, static_cast<int>(shape.k)});
+  }
+}
+
+template <typename Epilogue, typename Launcher>
+void launch_spans(const Launcher& launcher, const GemmProblem& problem, const GemmOutput<Epilogue>& output,
+                  int tile_rows, char* spans) {
+  constexpr Ragged kRagged = Epilogue::Product::kRagged;
+  constexpr bool kRaggedRows = kRagged == Ragged::kRows;
   const GemmShape& shape = problem.shape;
-  const RepackJob a = make_repack_job(plan.a, problem.a, shape.m, shape, sizeof(T), workspace);
-  const RepackJob b = make_repack_job(plan.b, problem.b, shape.n, shape, sizeof(T), workspace);
-  if (a.blocks + b.blocks == 0) return;
-  launcher.launch({a.blocks + b.blocks}, Repack<Unsigned<sizeof(T)>>{{a, b}, static_cast<int>(shape.k)});
+  SpanArguments arguments = {problem.offsets,
+                             shape.inner_batches,
+                             kRaggedRows ? shape.m : static_cast<int>(shape.k),
+                             reinterpret_cast<GroupSpan*>(spans),
+                             spans == nullptr ? 0 : count_spans(kRagged, shape, tile_rows),
+                             tile_rows};
+  arguments.columns = shape.n;
+  for_each_result<Epilogue>([&](auto nth) {
+    arguments.result_bytes[arguments.result_count] = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
+    arguments.results[arguments.result_count++] = output.results[decltype(nth)::kIndex];
+  });
+  const int blocks = smaller(ceil_div(shape.m, kSpanThreads / kWarpSize), launcher.device().gpu.multiprocessors);
+  launcher.launch({kRaggedRows ? blocks : 1}, FindSpans<kRaggedRows>{arguments});
 }
 
 // The first operand, as each family's kernel takes it.
@@ -52,20 +78,50 @@ struct MatrixSource {
   Matrix for_simt() const { return plan.matrix; }
 };
 
+struct GatheredSource {
+  GatheredMatrix matrix;
+  const GemmShape& shape;
+
+  sm90::GatheredOperand for_sm90(const Device& /*device*/, int /*tile_rows*/) const { return {matrix}; }
+  GemmShape shape_of_b() const { return shape; }
+  sm80::GatheredOperand for_sm80() const { return {matrix}; }
+  GatheredMatrix for_simt() const { return matrix; }
+};
+
+template <typename Product>
+auto source_of(const GemmPlan& plan, const GemmProblem& problem) {
+  if constexpr (Product::kGathers) {
+    GatheredSource source = {problem.gathered, problem.shape};
+    source.matrix.table = plan.a.matrix;
+    return source;
+  } else {
+    return MatrixSource{plan.a, problem.shape, sizeof(typename Product::A)};
+  }
+}
+
 }  // namespace detail
 
 template <typename Launcher, typename Epilogue>
 void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProblem& problem) {
   using Product = typename Epilogue::Product;
   constexpr ProductKind kKind = ProductKind::of<Product>();
+  const GemmOutput<Epilogue> output(epilogue, problem);
+  if (problem.shape.batches() == 0) {  // no groups
+    if constexpr (kKind.ragged == Ragged::kRows) detail::launch_spans(launcher, problem, output, 1, nullptr);
+    return;
+  }
   const Gpu gpu = detail::gpu_for(kKind, launcher.device(), launcher.context());
   GemmPlan plan = plan_gemm(problem, kKind, gpu, choose_kernel(problem, kKind, gpu));
-  char* workspace = detail::take_workspace(plan, launcher.context());
+  char* workspace = detail::take_workspace(plan.workspace_bytes, launcher.context());
 
-  if constexpr (Product::kOnTensorCores) detail::launch_repack<typename Product::A>(launcher, plan, problem, workspace);
-  const GemmTask<Epilogue> task = detail::make_task<Epilogue>(problem.shape, plan, {epilogue, problem}, workspace);
-  detail::launch_main(launcher, plan, detail::MatrixSource{plan.a, problem.shape, kKind.operand_bytes}, task);
-  detail::launch_reduction(launcher, task);
+  detail::launch_repack<Product>(launcher, plan, problem, workspace);
+  if constexpr (kKind.ragged != Ragged::kNone) {
+    detail::launch_spans(launcher, problem, output, result_tile_of(plan.kernel, kKind).rows,
+                         workspace + plan.spans_offset);
+  }
+  const GemmTask<Epilogue> task = detail::make_task(problem.shape, plan, output, workspace);
+  detail::launch_main(launcher, plan, detail::source_of<Product>(plan, problem), task);
+  if constexpr (kKind.is_uniform()) detail::launch_reduction(launcher, task);
 }
 
 }  // namespace opforge

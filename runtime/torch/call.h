@@ -1,11 +1,11 @@
 // One call of an op, from PyTorch's arguments to the kernels. Include an adapter first: libtorch.h or stable.h.
 #pragma once
 
-#include "../core/call.h"
+#include "../core/call_list.h"
 #include "../core/context.h"
 #include "../cpu/convolution.h"
 #include "../cpu/elementwise.h"
-#include "../cpu/gemm.h"
+#include "../cpu/product.h"
 #include "../cpu/rows.h"
 
 #include <memory>
@@ -15,12 +15,6 @@ namespace opforge OPFORGE_HIDDEN {
 
 inline Argument to_argument(const std::optional<Tensor>& tensor) {
   return tensor && tensor->defined() ? to_argument(*tensor) : absent_argument();
-}
-
-inline Argument to_argument(ScalarType dtype) {
-  Argument argument;
-  argument.dtype = dtype;
-  return argument;
 }
 
 #ifndef OPFORGE_CPU_ONLY
@@ -42,45 +36,39 @@ class TorchGpuContext final : public GpuContext {
 };
 #endif
 
-class Call : public MatchedCall {
+class TorchBackend {
  public:
-  Call(const Operator& op, const Argument* arguments)
-      : MatchedCall(op, arguments), device_(common_device(definition(), arguments)) {}
+  using Tensor = opforge::Tensor;
 
-  template <typename Epilogue>
-  auto compute(const Epilogue& epilogue, double pad_value = 0) const {
-    const auto on_device = [&](const auto& sizes, const auto& strides, DType dtype) {
-      return allocate(sizes, strides, dtype, device_);
-    };
-    return make_results<Epilogue>(on_device, [&](const auto&... results) {
-      const TensorView views[] = {to_argument(results).tensor...};
-      run(epilogue, views, pad_value, [&] { return views[0].data; });
-    });
+  explicit TorchBackend(int device) : device_(device) {}
+
+  static Argument describe(const Tensor& tensor) { return to_argument(tensor); }
+
+  Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype) const {
+    return opforge::allocate(sizes, strides, dtype, device_);
   }
 
-  template <typename Epilogue>
-  void write(const Tensor& out, const Epilogue& epilogue, double pad_value = 0) const {
-    run(epilogue, &written(), pad_value, [&] {
-      record_write(definition().parameters[definition().written.value()].name, out);
-      return out.mutable_data_ptr();  // a copy-on-write tensor moves here
-    });
+  static void* claim(std::string_view name, const Tensor& out) {
+    record_write(name, out);
+    return out.mutable_data_ptr();  // a copy-on-write tensor moves here
+  }
+
+  template <typename Epilogue, typename Problem>
+  void solve(const Epilogue& epilogue, const Problem& problem) const {
+    if (device_ == kCpuDevice) return run_on_cpu(epilogue, problem, cpu_threads());
+#ifdef OPFORGE_CPU_ONLY
+    fail({"this build has CPU kernels only; build again with nvcc at hand, and a GPU or TORCH_CUDA_ARCH_LIST"});
+#else
+    TorchGpuContext context(device_);
+    run_on_gpu(epilogue, problem, context);
+#endif
   }
 
  private:
-  template <typename Epilogue, typename Claim>
-  void run(const Epilogue& epilogue, const TensorView* outs, double pad_value, const Claim& claim_memory) const {
-    for_each_problem<Epilogue>(outs, pad_value, claim_memory, [&](const auto& problem) {
-      if (device_ == kCpuDevice) return run_on_cpu(epilogue, problem, cpu_threads());
-#ifdef OPFORGE_CPU_ONLY
-      fail({"this build has CPU kernels only; build again with nvcc at hand, and a GPU or TORCH_CUDA_ARCH_LIST"});
-#else
-      TorchGpuContext context(device_);
-      run_on_gpu(epilogue, problem, context);
-#endif
-    });
-  }
-
   int device_;
 };
+
+using Call = CallOn<TorchBackend>;
+using CallList = CallListOn<TorchBackend>;
 
 }  // namespace opforge

@@ -30,6 +30,23 @@ for m, n, k in [(72, 136, 200), (33, 35, 37)]:
     ops.pointwise.quantise(random(float32, 3, n, m).mT, random(float32, 3, m, 1))
 ops.dense.bmm(random(float32, 1, 1400, 20), random(float32, 1, 20, 1400))
 
+# Groups that are cut short, fall and overrun; tokens out of range; pairs, whole and split; second results; lists.
+for m, n, k, offsets in [
+    (700, 264, 200, [3, 3, 290, 650]),
+    (2500, 1032, 72, [2**30, 5]),
+    (67, 35, 37, [-4, 50, 20, 60]),
+]:
+    offs, groups = torch.tensor(offsets, dtype=int32).cuda(), len(offsets)
+    x, w = random(bfloat16, m, k), random(bfloat16, groups, 2 * n, k)
+    ops.experts.experts_weight_grad(x, ops.experts.experts(x, w.mT, offs), offs)
+    ops.experts.routed_swiglu(x, torch.randint(-9, m + 9, (m,)).cuda(), w, offs)
+    vectors = random(float32, m, 1), random(float32, groups, n), random(bfloat16, groups, n)
+    ops.experts.experts_w8a8(random(int8, m, k), random(int8, groups, n, k), offs, *vectors)
+    ops.gated.swiglu_stacked(x, w[0], random(bfloat16, 2 * n))
+    ops.gated.linear_gelu_saving(x, w[0])
+    ops.experts.gemm_list([x, x[:9], x[:, :0]], [w[0].T, w[1, :33].T, w[1, :, :0].T])
+ops.gated.swiglu_stacked(random(bfloat16, 3, 4104), random(bfloat16, 50, 4104))
+
 # Rows that part of a warp, several warps and a whole block share, and one too long to hold.
 for length in (5, 200, 1031, 4096, 16391):
     x = random(bfloat16, 3, length)
@@ -52,6 +69,7 @@ for channels, filters, groups, stride in [
     y = ops.conv.conv2d(x, w, random(float16, filters), stride, 1, 1, groups)
     ops.conv.conv2d_input(x.shape, w, y, stride, 1, 1, groups)
     ops.conv.conv2d_weight(x, w.shape, y, stride, 1, 1, groups)
+ops.conv.conv2d_weight(random(float16, 2, 8, 20, 21), [8, 1, 7, 7], random(float16, 2, 8, 20, 21), 1, 3, 1, 8)
 ops.conv.conv2d_int8(random(int8, 2, 3, 9, 9), random(int8, 48, 3, 3, 3), random(float32, 48), None, 1, 1)
 ops.conv.conv2d_int8(random(int8, 600, 3, 13, 13), random(int8, 40, 3, 3, 3), random(float32, 40), None, 1, 1)
 ops.conv.conv2d(random(float16, 16, 8, 128, 128), random(float16, 8, 8, 3, 3))  # B stays in its stages

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from opforge._verify import awkward_calls
+from opforge._reference.awkward import awkward_calls
 from support import DEFINITIONS, ROOT, run_python
 from torch import bfloat16, float32, int8
+from torch.utils._pytree import tree_map_only
 
 
 def split_operands(on):
@@ -47,10 +48,18 @@ def test_a_graph_replays_with_new_inputs_between_other_calls(on_gpu, family):
         assert torch.equal(result, gelu(gemm(a, b)))
 
 
-def test_threads_and_streams_share_no_workspace(on):
-    gemm = on.mylib.gemm
+@pytest.mark.parametrize("kind", ["plain", "paired", "grouped"])
+def test_threads_and_streams_share_no_workspace(on, kind):
     problems = [split_operands(on) for _ in range(4)]
-    serial = [gemm(a, b).cpu() for a, b in problems]
+    gemm = on.mylib.gemm
+    if kind == "paired":
+        gemm, problems = on.gated.swiglu_stacked, [(a, b.T) for a, b in problems]
+    if kind == "grouped":
+        gemm = on.experts.experts
+        problems = [
+            (a, b.view(3, 9001, 100), on.tensor([i, 5 * i, 30], torch.int32)) for i, (a, b) in enumerate(problems)
+        ]
+    serial = [gemm(*problem).cpu() for problem in problems]
 
     def repeat(problem):
         if on.device == "cpu":
@@ -90,7 +99,7 @@ with pytest.raises(UserWarning, match="pointwise::gelu: an autograd kernel was n
 @pytest.mark.parametrize("library", DEFINITIONS)
 def test_fake_kernels_agree_with_real_ones(on, library):
     def layout(tensor):
-        if isinstance(tensor, tuple):
+        if isinstance(tensor, tuple | list):
             return [layout(each) for each in tensor]
         return tensor if tensor is None else (tensor.dtype, tensor.shape, tensor.stride(), tensor.device)
 
@@ -99,7 +108,7 @@ def test_fake_kernels_agree_with_real_ones(on, library):
         op = getattr(getattr(on, library), definition.name)
         for choices in definition.variants():
             for arguments in list(awkward_calls(definition, choices, on.device))[::3]:
-                fakes = {k: mode.from_tensor(v) if torch.is_tensor(v) else v for k, v in arguments.items()}
+                fakes = tree_map_only(torch.Tensor, mode.from_tensor, arguments)
                 assert layout(op(**fakes)) == layout(op(**arguments)), definition.name
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 from support import Bench, kernels_run_by
-from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, int64, uint8
+from torch import bfloat16, float8_e4m3fn, float16, float32, float64, int8, int32, int64, uint8
 from torch.nn import functional
 
 

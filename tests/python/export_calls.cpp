@@ -63,6 +63,15 @@ void make_calls(const std::string& image) {
     return last_element(product);
   });
   report("second result", [&] { return last_element(std::get<1>(ops::totals(module, stream, product))); });
+  report("list", [&] {
+    return last_element(ops::each(module, stream, {ones(3, 16), ones(5, 33)}, {ones(16, 8), ones(33, 2)})[1]);
+  });
+  report("grouped", [&] {
+    const Tensor one = ops::gemm(module, stream, ones(1, 1), ones(1, 1), {}, 1);
+    const Tensor index(one.data(), ScalarType::int32, {1});
+    const Tensor w(ones(48, 32).data(), ScalarType::int8, {1, 48, 32});
+    return last_element(std::get<1>(ops::routed(module, stream, ones(2, 48), index, w, index)));
+  });
   report("empty", [&] {
     return ops::gemm(module, stream, Tensor(0, ScalarType::int8, {0, 4}), ones(4, 4), {}, 1).data();
   });

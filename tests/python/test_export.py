@@ -149,6 +149,8 @@ def test_calls_through_the_driver_and_their_errors(tmp_path):
         "written": "8203",
         "empty": "0",
         "second result": "82030",
+        "list": "33",
+        "grouped": "96",
     }
     assert {name: results.get(name) for name in numbers} == numbers, printed
     for name, message in {

@@ -30,8 +30,9 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.Eq: "eq",
     ast.NotEq: "ne",
 }
-_PRODUCTS = {"matmul", "mm", "bmm", "linear"}
-_VIEWS = {"t", "transpose", "movedim", "permute", "contiguous"}
+_PRODUCTS = {"matmul", "mm", "bmm", "linear", "grouped_mm"}
+_VIEWS = {"t", "transpose", "movedim", "permute", "contiguous", "chunk"}
+_GROUPS = "#"  # the origin of what group_index gives
 _CONVERSIONS = {"float", "double", "half", "bfloat16", "short", "int", "long", "bool"}
 
 
@@ -43,6 +44,7 @@ class Body:
     convolves: bool
     padded: str | None
     indices: dict[str, str]  # each index argument, and the table that it picks rows of
+    offsets: str | None  # the argument that cuts a grouped product
 
 
 def compile_body(node: ast.FunctionDef, arguments: list[str], other_names: list[str]) -> Body:
@@ -58,6 +60,7 @@ def compile_body(node: ast.FunctionDef, arguments: list[str], other_names: list[
         translator.convolves,
         translator.padded,
         translator.indices,
+        translator.offsets,
     )
 
 
@@ -74,6 +77,7 @@ class _Translator:
         self.convolves = False
         self.padded: str | None = None
         self.indices: dict[str, str] = {}
+        self.offsets: str | None = None
 
     def statement(self, node: ast.stmt) -> str | None:
         if isinstance(node, ast.Return) and node.value is not None and self.written is None:
@@ -91,7 +95,8 @@ class _Translator:
             if self._picks_rows(target):
                 text = f"_call('scatter', {self.written}, {self.expression(target.slice)}, {text})"
             return f"return {text}"
-        self.origins[ast.unparse(target)] = self._origin(value)
+        origin = self._origin(value)
+        self.origins |= {name.id: origin for name in ast.walk(target) if isinstance(name, ast.Name)}
         return f"{ast.unparse(target)} = {text}"
 
     def expression(self, node: ast.expr) -> str:
@@ -110,6 +115,8 @@ class _Translator:
                 return self._attribute(owner, name)
             case ast.Tuple(items) | ast.List(items):
                 return f"[{', '.join(self.expression(item) for item in items)}]"
+            case ast.Subscript(owner, index) if self._origin(index) == _GROUPS:
+                return f"_call('by_group', {self.expression(owner)}, {self.expression(index)})"
             case ast.Subscript(owner, index) if self._picks_rows(node):
                 return f"_call('gather', {self.expression(owner)}, {self.expression(index)})"
             case ast.Subscript(owner, index):
@@ -144,6 +151,13 @@ class _Translator:
         return self._call(name, arguments, keywords)
 
     def _call(self, name: str, arguments: list[ast.expr], keywords: list[ast.keyword]) -> str:
+        if name in ("grouped_mm", "_grouped_mm"):
+            named = {each.arg: each.value for each in keywords}
+            slots = ("mat_a", "input"), ("mat_b", "mat2"), ("offs",)
+            arguments = [*arguments, *(named[key] for slot in slots for key in slot if key in named)]
+            offsets = self._origin(arguments[2]) if len(arguments) > 2 else ""
+            self.offsets = offsets or self.offsets
+            name, arguments, keywords = ("grouped_mm", arguments, []) if offsets else ("matmul", arguments[:2], [])
         if name in _PRODUCTS:
             self.product_operand = self._origin(_input_of(arguments, keywords))
         if name == "pad":
@@ -169,6 +183,8 @@ class _Translator:
     def _origin(self, node: ast.expr) -> str:
         """The argument beneath a view."""
         match node:
+            case ast.Call(ast.Name("group_index") | ast.Attribute(_, "group_index")):
+                return _GROUPS
             case ast.Call(ast.Attribute(owner, name)) if name in _VIEWS and not self._is_module(owner):
                 return self._origin(owner)
             case ast.Call(_, arguments, keywords):

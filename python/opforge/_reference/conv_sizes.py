@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .convolution import Convolution
-from .description import Choices, Definition, evaluate_size
+from .description import Choices, Definition, as_list, evaluate_size
 
 _CHANNELS = (1, 2, 3, 8, 16, 20, 45, 64, 72, 128)
 _ON_INTEGERS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "floor_divide": operator.floordiv}
@@ -31,6 +31,7 @@ def choose_sizes(
     result = definition.body(
         chooser, **arguments | lists, **{name: _Setting(name) for name in definition.size_names}, **choices
     )
+    result = as_list(result)[0]
     if definition.written not in (None, *definition.indices.values()):
         chooser("add", result, arguments[str(definition.written)])
     for declared, size in zip(definition.result_sizes, chooser("shape", result), strict=False):

@@ -38,6 +38,7 @@ class Parameter:
     sizes: tuple[ast.expr, ...]  # a list's one size is its length
     required: bool
     default: Any
+    is_listed: bool  # a list of such tensors, one for each problem
 
     def shape(self, leading: tuple[int, ...], sizes: Mapping[str, int]) -> tuple[int, ...]:
         return (leading if self.has_leading else ()) + tuple(evaluate_size(size, sizes) for size in self.sizes)
@@ -57,6 +58,7 @@ class Definition:
     convolves: bool
     padded: str | None
     indices: Mapping[str, str]  # each index argument, and its table
+    offsets: str | None
     derived_names: frozenset[str]  # sizes that no required tensor has
     body: Callable[..., Any]  # takes a library of functions, then arguments, sizes and dtype variables by name
 
@@ -66,6 +68,9 @@ class Definition:
 
     def tensors(self) -> list[Parameter]:
         return [parameter for parameter in self.parameters if parameter.kind == "tensor"]
+
+    def lists(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters if parameter.is_listed]
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,24 @@ def read_definitions(text: bytes, label: str) -> list[Definition]:
     return [_read_definition(node, variables) for node in module.body if isinstance(node, ast.FunctionDef)]
 
 
+def match_each(definitions: list[Definition], name: str, /, *positional: Any, **named: Any) -> list[Call]:
+    """One call for each item of an op's lists, or the only call of an op without any."""
+    first = next(each for each in definitions if each.name == name)
+    given = dict(zip((p.name for p in first.parameters), positional, strict=False)) | named
+    return [match(definitions, name, **item) for item in split_lists(first, given)]
+
+
+def split_lists(definition: Definition, arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
+    lists = {name: arguments[name] for name in definition.lists() if arguments.get(name) is not None}
+    items = zip(*lists.values(), strict=True) if lists else [()]
+    return [{**arguments, **dict(zip(lists, item, strict=True))} for item in items]
+
+
+def join_lists(definition: Definition, items: list[dict[str, Any]]) -> dict[str, Any]:
+    """The first item gives the arguments that all share."""
+    return items[0] | {name: [item[name] for item in items] for name in definition.lists() if name in items[0]}
+
+
 def match(definitions: list[Definition], name: str, /, *positional: Any, **named: Any) -> Call:
     """The first definition of that name which the arguments fit."""
     for definition in (each for each in definitions if each.name == name):
@@ -128,7 +151,7 @@ def _find_sizes(definition: Definition, arguments: Mapping[str, Any]) -> dict[st
     sizes = {p.name: arguments[p.name] for p in definition.parameters if p.kind == "int"}
     dimensions = [pair for p, shape in given for pair in zip(p.sizes[::-1], shape[::-1], strict=False)]
     for size, actual in sorted(dimensions, key=lambda pair: not isinstance(pair[0], ast.Name)):
-        unknown = _names_in(size) - sizes.keys()
+        unknown = names_in(size) - sizes.keys()
         if len(unknown) == 1 and not any(isinstance(node, ast.FloorDiv) for node in ast.walk(size)):
             name = unknown.pop()
             at_zero, at_one = (evaluate_size(size, sizes | {name: value}) for value in (0, 1))
@@ -140,7 +163,7 @@ def _find_sizes(definition: Definition, arguments: Mapping[str, Any]) -> dict[st
     return sizes if all(p.shape(leading, sizes) == shape for p, shape in given) else None
 
 
-def _names_in(node: ast.expr) -> set[str]:
+def names_in(node: ast.expr) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
@@ -154,9 +177,13 @@ def _union(node: ast.expr, variables: Mapping[str, tuple[torch.dtype, ...]]) -> 
     return variables.get(_last_name(node)) or (getattr(torch, _last_name(node)),)
 
 
+def _item_type(node: ast.expr) -> ast.expr:
+    return node.slice if isinstance(node, ast.Subscript) and ast.unparse(node.value) == "list" else node
+
+
 def _read_parameter(argument: ast.arg, default: ast.expr | None, variables: Mapping[str, object]) -> Parameter:
-    annotation = argument.annotation
-    assert annotation is not None
+    assert argument.annotation is not None
+    annotation = _item_type(argument.annotation)
     items: list[ast.expr] = []
     if isinstance(annotation, ast.Subscript):
         items = annotation.slice.elts if isinstance(annotation.slice, ast.Tuple) else [annotation.slice]
@@ -170,7 +197,8 @@ def _read_parameter(argument: ast.arg, default: ast.expr | None, variables: Mapp
     if default is not None:
         value = getattr(torch, _last_name(default)) if kind == "dtype" else ast.literal_eval(default)
     has_leading = bool(items) and ast.unparse(items[0]) == "..."
-    return Parameter(argument.arg, kind, dtype_name, has_leading, tuple(items[has_leading:]), default is None, value)
+    sizes, is_listed = tuple(items[has_leading:]), annotation is not argument.annotation
+    return Parameter(argument.arg, kind, dtype_name, has_leading, sizes, default is None, value, is_listed)
 
 
 def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.dtype, ...]]) -> Definition:
@@ -181,13 +209,13 @@ def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.
         for argument, default in zip(signature.args + signature.kwonlyargs, defaults, strict=True)
     )
     names = [parameter.name for parameter in parameters]
-    size_names = sorted({name for p in parameters for size in p.sizes for name in _names_in(size)} - set(names))
+    size_names = sorted({name for p in parameters for size in p.sizes for name in names_in(size)} - set(names))
     used = {p.dtype_name: variables[p.dtype_name] for p in parameters if p.dtype_name in variables}
     options = [keyword.value for call in node.decorator_list if isinstance(call, ast.Call) for keyword in call.keywords]
     body = compile_body(node, names, [*size_names, *used])
 
     assert node.returns is not None
-    returns = node.returns.elts if isinstance(node.returns, ast.Tuple) else [node.returns]
+    returns = [*map(_item_type, node.returns.elts if isinstance(node.returns, ast.Tuple) else [node.returns])]
     result_names = tuple(_last_name(each.value if isinstance(each, ast.Subscript) else each) for each in returns)
     if body.written is not None:
         result_names = (parameters[names.index(body.written)].dtype_name,)
@@ -205,7 +233,7 @@ def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.
         body.convolves,
         body.padded,
         body.indices,
-        frozenset(size_names)
-        - {name for p in parameters if p.required for size in p.sizes for name in _names_in(size)},
+        body.offsets,
+        frozenset(size_names) - {name for p in parameters if p.required for size in p.sizes for name in names_in(size)},
         body.function,
     )

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from . import convolution
-from .description import Call, as_list, dtype_of
+from . import convolution, grouped
+from .description import Call, as_list, dtype_of, split_lists
 
 _PYTHON_OPERATORS = {
     **{name: getattr(operator, name) for name in ("sub", "neg", "lt", "le", "gt", "ge", "eq", "ne")},
@@ -20,15 +20,28 @@ _PYTHON_OPERATORS = {
 }
 
 
-def eager_function(call: Call) -> Callable[..., Any]:
-    """Takes the call's tensors by name; its scalars are fixed."""
+def eager_function(*calls: Call) -> Callable[..., Any]:
+    """Takes the tensors by name; the scalars are fixed. An op that takes lists has a call for each item."""
+    functions = [_function_of(call) for call in calls]
+    definition = calls[0].definition
+
+    def over_lists(**tensors: Any) -> list[Any]:
+        return [each(**item) for each, item in zip(functions, split_lists(definition, tensors), strict=True)]
+
+    return over_lists if definition.lists() else functions[0]
+
+
+def _function_of(call: Call) -> Callable[..., Any]:
     definition = call.definition
     fixed = {**call.sizes, **call.choices, **call.arguments}
     fixed |= {p.name: p.default or 0 for p in definition.tensors() if call.arguments[p.name] is None}
     dtypes = {p.name: dtype_of(p.dtype_name, call.choices) for p in definition.tensors()}
     result_dtypes = call.result_dtypes
+    rows = grouped.find_raggedness(definition, call.sizes, call.choices).length if definition.offsets else 0
 
     def library(name: str, /, *positional: Any, **named: Any) -> Any:
+        if name == "group_index":
+            return grouped.group_index(named.get("offs", *positional), rows)
         return dtypes[positional[0]] if name == "dtype" else _apply(name, *positional, **named)
 
     def run(**tensors: torch.Tensor) -> Any:
@@ -106,6 +119,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "mm": _matmul,
     "linear": _linear,
     "convolve": _convolve,
+    "grouped_mm": lambda a, b, offsets: torch._grouped_mm(a, b, offsets),
+    "by_group": grouped.by_group,
     "gather": operator.getitem,
     "scatter": _scatter,
     "shape": operator.attrgetter("shape"),

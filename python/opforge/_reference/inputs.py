@@ -23,6 +23,21 @@ def random_index(shape: tuple[int, ...], dtype: torch.dtype, device: str, rows: 
     return order.reshape(shape).to(dtype)
 
 
+def uneven_offsets(groups: int, length: int, dtype: torch.dtype, device: str | torch.device) -> torch.Tensor:
+    """The groups cover the whole length, the largest has about three times its share, and every eighth is empty."""
+    seeded = torch.Generator().manual_seed(groups)
+    shares = (0.5 * torch.randn(groups, generator=seeded, dtype=torch.float64)).exp() * (torch.arange(groups) % 8 != 5)
+    return (shares.cumsum(0) / shares.sum() * length).round().to(device, dtype)
+
+
+def awkward_offsets(groups: int, length: int, dtype: torch.dtype, device: str, *, in_order: bool) -> torch.Tensor:
+    """They may stop short of the length. Out of order, they may also be negative or too large."""
+    if in_order:
+        return torch.randint(length + 1, (groups,), device=device).sort().values.to(dtype)
+    jitter = torch.randint(-length // 4 - 2, length // 4 + 2, (groups,), device=device)
+    return uneven_offsets(groups, length, dtype, device) + jitter.to(dtype)
+
+
 def quietened(tensor: torch.Tensor) -> torch.Tensor:
     """Mostly zeros and small numbers, so that a narrow result shows more than which way it saturates."""
     if tensor.dtype.is_floating_point or tensor.dtype == torch.bool:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from . import convolution, reductions
+from . import convolution, grouped, reductions
 from .description import Call, as_list, dtype_of, dtype_text, evaluate_size
 from .functions import FUNCTIONS, apply, whole_power
 from .intervals import Interval, Number
@@ -29,6 +29,10 @@ def expected(call: Call) -> list[Interval]:
     if call.definition.written is not None:
         shape = call.arguments[call.definition.written].shape
         results = [results[0].viewed(lambda x: x.reshape(x.shape[max(x.dim() - len(shape), 0) :]).expand(shape))]
+    if evaluator.raggedness is not None:
+        offsets = call.arguments[str(call.definition.offsets)]
+        unused = evaluator.raggedness.rows.to(offsets.device) >= max([0, *offsets.tolist()])
+        results = [result.viewed(lambda x: x.masked_fill(unused, 0)) for result in results]
     return [result.converted(dtype) for result, dtype in zip(results, call.result_dtypes, strict=True)]
 
 
@@ -84,6 +88,8 @@ class _Evaluator:
         self.call = call
         self.parameters = {parameter.name: parameter for parameter in call.definition.parameters}
         self.device = next(call.arguments[p.name].device for p in call.definition.tensors() if p.required)
+        definition = call.definition
+        self.raggedness = grouped.find_raggedness(definition, call.sizes, call.choices) if definition.offsets else None
 
     def __call__(self, name: str, /, *positional: Any, **named: Any) -> Any:
         if name in _FOLDED and not named and all(type(value) is int for value in positional):
@@ -131,8 +137,12 @@ class _Evaluator:
     def _dtype(self, name: str) -> torch.dtype:
         return dtype_of(self.parameters[name].dtype_name, self.call.choices)
 
-    def _view(self, input: Interval, view: Any) -> Interval:
-        return input.viewed(view)
+    def _view(self, input: Interval | list[Interval], view: Any) -> Any:
+        return view(input) if isinstance(input, list) else input.viewed(view)
+
+    def _chunk(self, input: Interval, chunks: int, dim: int = 0) -> list[Interval]:
+        size = input.low.shape[dim] // chunks
+        return [input.viewed(operator.methodcaller("narrow", dim, i * size, size)) for i in range(chunks)]
 
     def _t(self, input: Interval) -> Interval:
         return input.viewed(torch.t)
@@ -201,6 +211,19 @@ class _Evaluator:
 
     def _matmul(self, input: Interval, other: Interval) -> Interval:
         return self.contract(torch.matmul, input, other, input.low.shape[-1])
+
+    def _grouped_mm(self, a: Interval, b: Interval, offsets: Interval) -> Interval:
+        groups = grouped.bounds(offsets.low, grouped.ragged_length(a.low, b.low))
+        longest = max((end - first for first, end in groups), default=0)
+        terms = longest if a.low.dim() == b.low.dim() else a.low.shape[-1]
+        return self.contract(lambda x, y: grouped.product(x, y, groups), a, b, terms)
+
+    def _group_index(self, offs: Interval) -> torch.Tensor:
+        assert self.raggedness is not None
+        return grouped.group_index(offs.low, self.raggedness.length)
+
+    def _by_group(self, table: Interval, index: torch.Tensor) -> Interval:
+        return table.viewed(lambda x: grouped.by_group(x, index))
 
     def contract(self, function: Callable[..., torch.Tensor], left: Interval, right: Interval, terms: int) -> Interval:
         a, b = left.low.double(), right.low.double()  # sums of 8-bit products are exact in float64

@@ -1,0 +1,94 @@
+// The tiles of a grouped product. The host cannot see the offsets, so it launches for as many tiles as there can be,
+// and a small kernel first turns the offsets into a table of spans.
+#pragma once
+
+#include "tiling.h"
+
+namespace opforge OPFORGE_HIDDEN {
+
+// With a ragged sum there is one for each group. With ragged rows there is one for each row of tiles, which
+// describes its band: bands never cross groups, so each streams one group's weights once.
+struct alignas(16) GroupSpan {
+  int group;
+  int first;
+  int end;         // of the group
+  int16_t place;   // in the band
+  int16_t height;  // of the band, in tiles; 0 for a span that no group needed
+};
+
+// For the given row of tiles of the group that covers rows `first` to `end`.
+OPFORGE_HOST_DEVICE constexpr GroupSpan span_of_tiles(int group, int first, int end, int tile_rows, int number) {
+  const int tiles = ceil_div(end - first, tile_rows);
+  const int height = ceil_div(tiles, ceil_div(tiles, kBandRows / tile_rows));
+  const int band = number / height * height;
+  return {group, first + band * tile_rows, end, static_cast<int16_t>(number - band),
+          static_cast<int16_t>(smaller(height, tiles - band))};
+}
+
+// Each group that has any rows leaves less than a tile's unused.
+OPFORGE_HOST_DEVICE constexpr int count_spans(Ragged axis, const GemmShape& shape, int tile_rows) {
+  return axis == Ragged::kSum ? shape.inner_batches : shape.m / tile_rows + smaller(shape.inner_batches, shape.m);
+}
+
+class RaggedRowSchedule {
+ public:
+  constexpr RaggedRowSchedule() = default;
+  OPFORGE_HOST_DEVICE constexpr RaggedRowSchedule(const GemmShape& shape, TileShape tile, int steps,
+                                                  const GroupSpan* spans)
+      : spans_(spans),
+        tile_(tile),
+        steps_(steps),
+        tile_columns_(ceil_div(shape.n, tile.columns)),
+        count_(count_spans(Ragged::kRows, shape, tile.rows) * tile_columns_.value()) {}
+
+  OPFORGE_HOST_DEVICE constexpr int count() const { return count_; }
+
+  OPFORGE_HOST_DEVICE constexpr Work operator[](int index) const {
+    const Divisor::Result split = tile_columns_.divide(index);
+    const GroupSpan span = spans_[split.quotient];
+    const unsigned height = larger<int>(span.height, 1);
+    const unsigned in_band = span.place * tile_columns_.value() + split.remainder;
+    return {{0, span.group},
+            0,
+            span.first + static_cast<int>(in_band % height) * tile_.rows,
+            static_cast<int>(in_band / height) * tile_.columns,
+            0,
+            span.height == 0 ? -1 : steps_,
+            span.first,
+            span.end};
+  }
+
+ private:
+  const GroupSpan* spans_ = nullptr;
+  TileShape tile_ = {1, 1};
+  int steps_ = 0;
+  Divisor tile_columns_;
+  int count_ = 0;
+};
+
+// Steps keep their places, so that loads stay aligned. A group's first and last may hold some of its neighbours'.
+class RaggedSumSchedule {
+ public:
+  constexpr RaggedSumSchedule() = default;
+  OPFORGE_HOST_DEVICE constexpr RaggedSumSchedule(const TileSchedule& tiles, int step_elements, const GroupSpan* spans)
+      : spans_(spans), tiles_(tiles), step_elements_(step_elements) {}
+
+  OPFORGE_HOST_DEVICE constexpr int count() const { return tiles_.count(); }
+
+  OPFORGE_HOST_DEVICE constexpr Work operator[](int index) const {
+    Work work = tiles_[index];
+    const GroupSpan span = spans_[work.batch.inner];
+    work.first_step = step_elements_.divide(span.first).quotient;
+    work.steps = span.first == span.end ? 0 : step_elements_.divide(span.end - 1).quotient + 1 - work.first_step;
+    work.group_first = span.first;
+    work.group_end = span.end;
+    return work;
+  }
+
+ private:
+  const GroupSpan* spans_ = nullptr;
+  TileSchedule tiles_;
+  Divisor step_elements_;
+};
+
+}  // namespace opforge
