@@ -83,7 +83,9 @@ inline void examine_operands(GemmPlan& plan, const GemmProblem& problem, const P
   };
   plan.a = examine_operand(problem.a, static_cast<int>(rows_of_a(problem, kind)), shape.k, kind.operand_bytes);
   plan.b = examine_operand(problem.b, shape.n, shape.k, kind.operand_bytes);
-  if (kind.gathers) copy_if_transposed(plan.a);
+  // Such a tile may start at any row, which would not be a 16-byte boundary.
+  if (kind.gathers || kind.ragged == Ragged::kRows) copy_if_transposed(plan.a);
+  if (kind.gathers && problem.a.row_stride * kind.operand_bytes > UINT32_MAX) plan.a.repacked = true;
   if (kind.products == 1) return;
 
   // One instruction reads both, so they must lie the same way.

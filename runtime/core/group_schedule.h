@@ -66,20 +66,21 @@ class RaggedRowSchedule {
   int count_ = 0;
 };
 
-// Steps keep their places, so that loads stay aligned. A group's first and last may hold some of its neighbours'.
+// A group's last step may hold some of the next group. So may its first of the one before, if steps must be aligned.
 class RaggedSumSchedule {
  public:
   constexpr RaggedSumSchedule() = default;
-  OPFORGE_HOST_DEVICE constexpr RaggedSumSchedule(const TileSchedule& tiles, int step_elements, const GroupSpan* spans)
-      : spans_(spans), tiles_(tiles), step_elements_(step_elements) {}
+  OPFORGE_HOST_DEVICE constexpr RaggedSumSchedule(const TileSchedule& tiles, int step_elements, bool aligns_steps,
+                                                  const GroupSpan* spans)
+      : spans_(spans), tiles_(tiles), step_elements_(step_elements), alignment_(aligns_steps ? step_elements : 1) {}
 
   OPFORGE_HOST_DEVICE constexpr int count() const { return tiles_.count(); }
 
   OPFORGE_HOST_DEVICE constexpr Work operator[](int index) const {
     Work work = tiles_[index];
     const GroupSpan span = spans_[work.batch.inner];
-    work.first_step = step_elements_.divide(span.first).quotient;
-    work.steps = span.first == span.end ? 0 : step_elements_.divide(span.end - 1).quotient + 1 - work.first_step;
+    work.k_origin = span.first & -alignment_;
+    work.steps = span.first == span.end ? 0 : step_elements_.divide(span.end - 1 - work.k_origin).quotient + 1;
     work.group_first = span.first;
     work.group_end = span.end;
     return work;
@@ -89,6 +90,7 @@ class RaggedSumSchedule {
   const GroupSpan* spans_ = nullptr;
   TileSchedule tiles_;
   Divisor step_elements_;
+  int alignment_ = 1;
 };
 
 }  // namespace opforge

@@ -38,10 +38,15 @@ struct GatheredMatrix {
   Matrix index;
   bool is_int64 = false;
 
-  // Null for an index that is out of range.
+  // Negative for an index that is out of range.
+  OPFORGE_HOST_DEVICE int64_t pick(BatchIndex batch, int number) const {
+    return RowIndex{index.data, is_int64, table_rows}.row_at(index.offset(batch, number, 0));
+  }
+
+  // Null for one that is out of range.
   template <typename T>
   OPFORGE_HOST_DEVICE const T* row(BatchIndex batch, int number) const {
-    const int64_t picked = RowIndex{index.data, is_int64, table_rows}.row_at(index.offset(batch, number, 0));
+    const int64_t picked = pick(batch, number);
     return picked < 0 ? nullptr : table.at<const T>({}, picked, 0);
   }
 };

@@ -20,6 +20,7 @@ struct Work {
   int steps;            // negative where a grouped product has no more tiles
   int group_first = 0;  // along the ragged axis
   int group_end = 0;
+  int k_origin = 0;  // where step 0 starts
 };
 
 // A band of tiles has at most this many rows.

@@ -10,7 +10,6 @@ namespace depthwise {
 // Loads those that `mask` names, and leaves the others as they are.
 template <typename T, int kCount>
 OPFORGE_DEVICE void load_masked(Vector<T> (&vectors)[kCount], const T* first, int step, uint32_t mask) {
-  asm volatile("" : "+r"(mask));  // or each of its bits is given a register for the whole walk
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     if ((mask >> i & 1) != 0) vectors[i] = *vector_at(first, step, i);
@@ -35,57 +34,81 @@ OPFORGE_DEVICE void add_run(Sum (&sums)[kTaps][kChannels], const Vector<A> (&pix
   }
 }
 
-template <typename Epilogue, typename Sum, int kTaps>
-OPFORGE_DEVICE void add_column(Sum (&sums)[kTaps][kChannels], const Arguments<Epilogue>& arguments,
-                               const Odometer::Digits& start, int runs, const Segment& segment, int channel) {
+// A thread's place in a column of runs.
+template <typename Epilogue, int kTaps>
+class Walk {
+ public:
+  OPFORGE_DEVICE explicit Walk(const Arguments<Epilogue>& arguments) : arguments_(arguments) {}
+
+  OPFORGE_DEVICE bool has_ended() const { return rows_left_ == 0; }
+
+  OPFORGE_DEVICE void start_at(const Odometer::Digits& run, const Segment& segment, int channel) {
+    const Patches& patches = arguments_.a.patches;
+    const Slide* slides = patches.slides;
+    const Corner<A> corner(patches, patches.position(run), segment, channel);
+    pixel_ = corner.pixel;
+    gradient_ = static_cast<const B*>(arguments_.b.data) + run.offset(arguments_.b.strides) + channel;
+    y_ = corner.at[1];
+    rows_left_ = patches.positions.limit(2) - run.at[2];
+    length_ = smaller(patches.positions.limit(3) - run.at[3], kRunPositions);
+    masks_ = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const auto x = static_cast<int>(corner.at[2] + static_cast<unsigned>(i) * slides[2].stride);
+      if (slides[0].contains(corner.at[0]) && slides[2].contains(x)) masks_ |= 1U << i;
+      if (patches.has_fill && slides[0].has_value_at(corner.at[0]) && slides[2].has_value_at(x))
+        masks_ |= 1U << (kFilled + i);
+    }
+  }
+
+  template <typename Sum>
+  OPFORGE_DEVICE void add_row(Sum (&sums)[kTaps][kChannels]) {
+    const Patches& patches = arguments_.a.patches;
+    const Slide& height = patches.slides[1];
+    const auto pixel_step = static_cast<int>(patches.slides[2].stride * patches.image.strides[3]);
+    const auto gradient_step = static_cast<int>(arguments_.b.strides[3]);
+    const int64_t row_step = height.stride * patches.image.strides[2];
+
+    Vector<A> pixels[kCount] = {};
+    Vector<B> gradients[kRunPositions] = {};
+    if (patches.has_fill && height.has_value_at(y_)) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if ((masks_ >> (kFilled + i) & 1) != 0) pixels[i] = repeated(arguments_.a.fill);
+      }
+    }
+    load_masked(pixels, pixel_, pixel_step, height.contains(y_) ? masks_ : 0);
+    load_masked(gradients, gradient_, gradient_step, (1U << length_) - 1);
+
+    // Too few warps are resident to hide DRAM, so each thread of a slot asks early for one position of a later row.
+    constexpr int kAhead = 2;
+    const int own = threadIdx.x % kBlockVectors;
+    if (rows_left_ > kAhead && own < length_) {
+      prefetch_to_l2(vector_at(gradient_ + kAhead * arguments_.b.strides[2], gradient_step, own));
+      if (height.contains(y_ + kAhead * height.stride) && (masks_ >> own & 1) != 0)
+        prefetch_to_l2(vector_at(pixel_ + kAhead * row_step, pixel_step, own));
+    }
+    add_run(sums, pixels, gradients, length_);
+    pixel_ += row_step;
+    gradient_ += arguments_.b.strides[2];
+    y_ += height.stride;
+    --rows_left_;
+  }
+
+ private:
   using A = typename Epilogue::Product::A;
   using B = typename Epilogue::Product::B;
-  constexpr int kCount = kRunPositions + kTaps - 1;
-  const Patches& patches = arguments.a.patches;
-  const Slide* slides = patches.slides;
-  const Corner<A> corner(patches, patches.position(start), segment, channel);
-  const int length = smaller(patches.positions.limit(3) - start.at[3], kRunPositions);
-  uint32_t inside = 0;
-  uint32_t filled = 0;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const auto x = static_cast<int>(corner.at[2] + static_cast<unsigned>(i) * slides[2].stride);
-    inside |= (slides[0].contains(corner.at[0]) && slides[2].contains(x) ? 1U : 0U) << i;
-    filled |= (slides[0].has_value_at(corner.at[0]) && slides[2].has_value_at(x) ? 1U : 0U) << i;
-  }
+  static constexpr int kCount = kRunPositions + kTaps - 1;
+  static constexpr int kFilled = 16;
 
-  Vector<A> pixels[kCount] = {};
-  Vector<B> gradients[kRunPositions] = {};
-  const A* pixel = corner.pixel;
-  const B* gradient = static_cast<const B*>(arguments.b.data) + start.offset(arguments.b.strides) + channel;
-  const auto pixel_step = static_cast<int>(slides[2].stride * patches.image.strides[3]);
-  const auto gradient_step = static_cast<int>(arguments.b.strides[3]);
-  const int64_t row_step = slides[1].stride * patches.image.strides[2];
-
-  // Too few warps are resident to hide DRAM, so each thread of a slot asks early for one position of a later row.
-  constexpr int kAhead = 2;
-  const int own = threadIdx.x % kBlockVectors;
-#pragma unroll 1
-  for (int y = corner.at[1]; runs > 0; --runs, y += slides[1].stride) {
-    // Rows of padding are rare, so the vectors are cleared only for them.
-    if (patches.has_fill || !slides[1].contains(y)) {
-      const Vector<A> fill = repeated(arguments.a.fill);
-      const uint32_t mask = patches.has_fill && slides[1].has_value_at(y) ? filled : 0;
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) pixels[i] = (mask >> i & 1) != 0 ? fill : Vector<A>{};
-    }
-    load_masked(pixels, pixel, pixel_step, slides[1].contains(y) ? inside : 0);
-    load_masked(gradients, gradient, gradient_step, (1U << length) - 1);
-    if (runs > kAhead && own < length) {
-      prefetch_to_l2(vector_at(gradient + kAhead * arguments.b.strides[2], gradient_step, own));
-      if (slides[1].contains(y + kAhead * slides[1].stride) && (inside >> own & 1) != 0)
-        prefetch_to_l2(vector_at(pixel + kAhead * row_step, pixel_step, own));
-    }
-    add_run(sums, pixels, gradients, length);
-    pixel += row_step;
-    gradient += arguments.b.strides[2];
-  }
-}
+  const Arguments<Epilogue>& arguments_;
+  const A* pixel_ = nullptr;
+  const B* gradient_ = nullptr;
+  int y_ = 0;
+  int rows_left_ = 0;
+  int length_ = 0;
+  uint32_t masks_ = 0;  // of the pixels that exist, and from bit kFilled of those that have the padding's value
+};
 
 // A block's slots take all the segments, so that they share pixels through L1, and then parts of the long sum.
 template <typename Epilogue, int kTaps>
@@ -108,12 +131,12 @@ OPFORGE_DEVICE void run(const WeightGradient<Epilogue, kTaps>& arguments) {
   await_previous_kernel();
 
   Sum sums[kTaps][kChannels] = {};
+  Walk<Epilogue, kTaps> walk(arguments);
+  // One loop, not two nested: the threads of a warp reach their columns' ends at different times.
 #pragma unroll 1
-  for (int run = first; run < end;) {
-    const Odometer::Digits start = layout.run(run);
-    const int runs = smaller(end - run, arguments.a.patches.positions.limit(2) - start.at[2]);
-    add_column(sums, arguments, start, runs, segment, channel);
-    run += runs;
+  for (int run = first; run < end; ++run) {
+    if (walk.has_ended()) walk.start_at(layout.run(run), segment, channel);
+    walk.add_row(sums);
   }
 
   // The parts share out the results, and add each in a fixed order. Wide sums take two rounds to fit.

@@ -75,24 +75,33 @@ OPFORGE_DEVICE void run(const FindSpans<kRaggedRows>& arguments) {
 // be NaN, so this is done to both operands.
 template <typename T, int kLines, int kThreads>
 OPFORGE_DEVICE void trim_panels(uint32_t panels, bool transposed, int first, int end, int thread) {
+  using Piece = Packed<uint32_t, 4>;
   constexpr int kBytes = sizeof(T);
-#pragma unroll 1
-  for (int chunk = thread; chunk < kLines * kLineChunks; chunk += kThreads) {
-    const int line = chunk / kLineChunks;
-    const int byte = chunk % kLineChunks * 16;
-    const bool keeps_line = line % kPanelLines >= first && line % kPanelLines < end;
-    const int low = transposed ? 0 : first * kBytes - byte;
-    const int high = transposed ? (keeps_line ? 16 : 0) : end * kBytes - byte;
-    if (low <= 0 && high >= 16) continue;
+  constexpr int kLineStep = kThreads / kLineChunks;
+  const int own_line = thread / kLineChunks;
+  const int byte = thread % kLineChunks * 16;
+  auto* pieces = static_cast<Piece*>(__cvta_shared_to_generic(panels + swizzled(own_line, byte)));
+  if (kBytes == 2 && transposed) {
+#pragma unroll
+    for (int line = 0; line < kLines; line += kLineStep) {
+      const int k = own_line + line % kPanelLines;
+      if (k < first || k >= end) pieces[line * kLineChunks] = {};
+    }
+    return;
+  }
 
-    auto* place = static_cast<Packed<uint32_t, 4>*>(__cvta_shared_to_generic(panels + swizzled(line, byte)));
-    Packed<uint32_t, 4> kept = *place;
+  const int low = first * kBytes - byte;
+  const int high = end * kBytes - byte;
+  if (low <= 0 && high >= 16) return;
+#pragma unroll 2
+  for (int line = 0; line < kLines; line += kLineStep) {
+    Piece kept = pieces[line * kLineChunks];
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       const auto below = [&](int limit) { return __funnelshift_lc(~0U, 0, 8 * larger(limit - 4 * word, 0)); };
       kept.words[word] &= below(high) & ~below(low);
     }
-    *place = kept;
+    pieces[line * kLineChunks] = kept;
   }
 }
 

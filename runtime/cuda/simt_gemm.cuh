@@ -56,8 +56,7 @@ OPFORGE_DEVICE void compute_tile(const Arguments<Epilogue>& arguments, const Wor
   const int warp_column = warp % 4 * kPatchColumns / kProducts;
   const int lane_row = lane_index() / 4 * 4;
   const int lane_column = lane_index() % 4 * 4;
-  const int64_t first_k =
-      Product::kRagged == Ragged::kSum ? work.group_first : int64_t{work.first_step} * BLoader::kStepElements;
+  const int64_t first_k = work.k_origin + int64_t{work.first_step} * BLoader::kStepElements;
   ALoader a(arguments.a, work.batch, work.row, task.end_row(work), first_k);
   BLoader b(arguments.b[0], work.batch, work.column, task.shape.n, first_k);
   BLoader second_b(arguments.b[kProducts - 1], work.batch, work.column, task.shape.n, first_k);

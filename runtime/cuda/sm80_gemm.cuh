@@ -56,7 +56,8 @@ template <typename Tile, typename Epilogue>
 OPFORGE_DEVICE void trim_first_step(const Arguments<Epilogue>& arguments, const Work& work, uint32_t stage) {
   using T = typename Epilogue::Product::A;
   constexpr int kStepElements = kLineBytes / sizeof(T);
-  const int first = work.group_first % kStepElements;
+  const int first = work.group_first - work.k_origin;
+  if (first == 0) return;
   trim_panels<T, Tile::kAPanels * kPanelLines, Tile::kThreads>(stage, arguments.a.transposed, first, kStepElements,
                                                                threadIdx.x);
   trim_panels<T, Tile::kBPanels * kPanelLines, Tile::kThreads>(

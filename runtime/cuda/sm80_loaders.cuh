@@ -13,7 +13,7 @@ class PanelLoader {
  public:
   OPFORGE_DEVICE PanelLoader(const Operand& operand, const Work& work, int first_row, int rows, int k)
       : operand_(operand), line_(threadIdx.x / 8), element_(threadIdx.x % 8 * 16 / sizeof(T)) {
-    const int first_k = work.first_step * kStepElements;
+    const int first_k = work.k_origin + work.first_step * kStepElements;
     const int row = first_row + (transposed() ? element_ : line_);
     const int column = first_k + (transposed() ? line_ : element_);
     next_ = operand.matrix.at<const T>(work.batch, row, column);

@@ -11,6 +11,13 @@ OPFORGE_DEVICE void copy_async(uint32_t destination, const void* source, int byt
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes) : "memory");
 }
 
+OPFORGE_DEVICE void copy_async_or_zero(uint32_t destination, const void* source, bool copies) {
+  asm volatile(
+      "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(destination),
+      "l"(source), "r"(+copies)
+      : "memory");
+}
+
 OPFORGE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int kPending>

@@ -56,7 +56,7 @@ OPFORGE_DEVICE void produce(const Gemm<Epilogue, Tile>& kernel, Ring<Tile> ring)
     Loader a(arguments.a, work);
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
-      const int k = step * kStepElements;
+      const int k = work.k_origin + step * kStepElements;
       const StepOfB b = a.step_of_b(work, k);
       wait_for_phase(ring.empty(), ring.lap ^ 1);
       has_b = has_b || (arguments.keeps_b && ring.lap == 1);
@@ -150,14 +150,14 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   // Two consumer warp groups hold large tiles, and need registers that the producer can spare.
   // A block may not exit while its partner can still signal its barriers.
   if (warp < 4) {
-    if constexpr (Tile::kAPanels == 2) shrink_registers<40>();
+    if constexpr (Tile::kAPanels == 2) shrink_registers<(kGatheringWarps > 0 ? 56 : 40)>();
     if (warp == 0 && is_elected()) produce(kernel, ring);
     if constexpr (kGatheringWarps > 0) {
       if (warp >= 1 && warp <= kGatheringWarps) gather(kernel, ring, warp - 1);
     }
     if (arguments.cluster > 1) sync_cluster();
   } else {
-    if constexpr (Tile::kAPanels == 2) grow_registers<232>();
+    if constexpr (Tile::kAPanels == 2) grow_registers<(kGatheringWarps > 0 ? 224 : 232)>();
     consume(kernel, ring, warp - 4, shared + Tile::kStages * Tile::kStageBytes + (warp - 4) * kWarpStagingBytes);
     if (arguments.cluster > 1) sync_cluster();
   }

@@ -59,17 +59,19 @@ class AbsentLoader {
   OPFORGE_DEVICE void load_step(uint32_t /*destination*/, int /*k*/, uint32_t /*barrier*/) {}
 };
 
-// A warp copies one panel, four whole lines to an instruction. The producers have few registers, so each lane keeps
-// just two of the rows' addresses and tells the others.
+// A warp copies one panel, four whole lines to an instruction.
 template <typename T>
 class RowCopier {
  public:
   OPFORGE_DEVICE RowCopier(const GatheredMatrix& matrix, BatchIndex batch, int first_row, int rows)
-      : table_(matrix.table.data) {
+      : table_(matrix.table) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first_row + half * kWarpSize + lane_index();
-      rows_[half] = reinterpret_cast<uint64_t>(row < rows ? matrix.row<T>(batch, row) : nullptr);
+      const int picked = row < rows ? static_cast<int>(larger<int64_t>(matrix.pick(batch, row), -1)) : -1;
+#pragma unroll
+      for (int i = 0; i < kPasses / 2; ++i)
+        rows_[half * kPasses / 2 + i] = __shfl_sync(~0U, picked, 4 * i + lane_index() / 8);
     }
   }
 
@@ -77,22 +79,32 @@ class RowCopier {
     const int byte = lane_index() % 8 * 16;
     const int first = step * (kLineBytes / int{sizeof(T)}) + byte / int{sizeof(T)};
     const int bytes = smaller<int>(larger(k - first, 0), 16 / sizeof(T)) * sizeof(T);
+    const auto* column = reinterpret_cast<const uint8_t*>(static_cast<const T*>(table_.data) + (bytes > 0 ? first : 0));
+    const auto pitch = static_cast<uint32_t>(table_.row_stride * sizeof(T));
+    const uint32_t places[2] = {panel + swizzled(lane_index() / 8, byte), panel + swizzled(lane_index() / 8 + 4, byte)};
+    const auto for_each_row = [&](const auto& copy) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-#pragma unroll 4
-      for (int pass = 0; pass < kWarpSize / 4; ++pass) {
-        const int line = 4 * pass + lane_index() / 8;
-        const auto* row = reinterpret_cast<const T*>(__shfl_sync(~0U, rows_[half], line));
-        const bool exists = row != nullptr && bytes > 0;
-        sm80::copy_async(panel + swizzled(half * kWarpSize + line, byte), exists ? row + first : table_,
-                         exists ? bytes : 0);
+      for (int i = 0; i < kPasses; ++i) {
+        // Or the compiler would keep all the addresses, for which the producers lack the registers.
+        int row = rows_[i];
+        asm volatile("" : "+r"(row));
+        copy(places[i % 2] + i / 2 * 8 * kLineBytes, column + uint64_t{pitch} * static_cast<uint32_t>(larger(row, 0)),
+             row >= 0);
       }
+    };
+    // One warp must keep up with the tensor cores, and a copy of part of 16 bytes takes three times the instructions.
+    if ((step + 1) * (kLineBytes / int{sizeof(T)}) <= k) {
+      for_each_row([](uint32_t to, const void* from, bool exists) { sm80::copy_async_or_zero(to, from, exists); });
+    } else {
+      for_each_row([&](uint32_t to, const void* from, bool exists) { sm80::copy_async(to, from, exists ? bytes : 0); });
     }
   }
 
  private:
-  const void* table_;
-  uint64_t rows_[2];
+  static constexpr int kPasses = kPanelLines / 4;
+
+  const Matrix& table_;
+  int rows_[kPasses];
 };
 
 // A box is a run of positions by a line of one tap's channels. Usually the tile fixes the positions and the steps

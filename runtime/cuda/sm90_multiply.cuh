@@ -46,7 +46,7 @@ struct Consumer {
       using T = typename Product::A;
       constexpr int kStepElements = kLineBytes / sizeof(T);
       constexpr int kThreads = Tile::kConsumerWarps * kWarpSize;
-      const int k = (work.first_step + step) * kStepElements;
+      const int k = work.k_origin + step * kStepElements;
       if (k >= work.group_first && k + kStepElements <= work.group_end) return;
       const int first = larger(work.group_first - k, 0);
       const int end = smaller(work.group_end - k, kStepElements);

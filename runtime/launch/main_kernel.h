@@ -36,7 +36,8 @@ GemmTask<Epilogue> make_task(const GemmShape& shape, const GemmPlan& plan, const
   if constexpr (kKind.ragged == Ragged::kRows) {
     return {shape, {shape, result_tile_of(plan.kernel, kKind), kKind.count_steps(family, shape.k), spans}, output};
   } else if constexpr (kKind.ragged == Ragged::kSum) {
-    return {shape, {plan.schedule, kKind.step_elements(family), spans}, output};
+    const bool has_lines_along_k = family != Family::kSimt && !(plan.a.transposed && plan.b.transposed);
+    return {shape, {plan.schedule, kKind.step_elements(family), has_lines_along_k, spans}, output};
   } else {
     char* partials = plan.schedule.splits() > 1 ? workspace + plan.partials_offset : nullptr;
     return {shape, plan.schedule, output, reinterpret_cast<typename Epilogue::Product::Accumulator*>(partials)};

@@ -106,7 +106,7 @@ def test_large_groups(on_gpu, family, shape):
     offs = uneven_offsets(groups, m - 37, int32, "cuda")
     x, w = on_gpu.whole(bfloat16, m, k), on_gpu.whole(bfloat16, groups, k, n)
     on_gpu.check("experts.experts", x, w, offs)
-    on_gpu.check("experts.experts", x, with_layout(w, "transposed"), offs)
+    on_gpu.check("experts.experts", with_layout(x, "transposed"), with_layout(w, "transposed"), offs)
     on_gpu.check("experts.experts_weight_grad", x, on_gpu.whole(bfloat16, m, n), offs)
     tokens = torch.randint(-1, 1001, (m,), device="cuda")
     on_gpu.check(
