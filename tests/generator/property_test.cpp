@@ -59,8 +59,9 @@ TEST_CASE("operators bind as Python's do", "[generator]") {
 
 TEST_CASE("a damaged description is either compiled or reported at a place in it", "[generator]") {
   Strings seeds;
-  for (const char* name : {"ops/mylib", "ops/dense", "ops/conv", "tests/ops/descriptions/windows",
-                           "tests/ops/descriptions/products", "tests/ops/descriptions/language"}) {
+  for (const char* name :
+       {"ops/mylib", "ops/dense", "ops/conv", "ops/experts", "tests/ops/descriptions/fused",
+        "tests/ops/descriptions/windows", "tests/ops/descriptions/products", "tests/ops/descriptions/language"}) {
     seeds.push_back(read_from_repository(cat(name, ".op")));
   }
   const Strings pieces = split("( ) [ ] , : ... None .T @ * = -> \n \" 0 1 K def return \\ \t \xff 9999999999", ' ');

@@ -98,7 +98,8 @@ TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
                        {Definition()
                             .tensor("x", {"...", "K"})
                             .tensor("w", {"N", "K"})
-                            .multiplies("x", "k", "w", "nk")
+                            .multiplies("x", "k")
+                            .by("w", "nk")
                             .returns({"...", "N"}, "n")
                             .variant({DType(), DType()}, DType())}};
   char memory = 0;
