@@ -19,7 +19,8 @@ if(OPFORGE_FUZZ)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" templates/*.in runtime/*.h runtime/*.cuh)
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
+     templates/*.in runtime/*.h runtime/*.cuh python/opforge/_support/*.py)
 list(JOIN embedded "|" embedded_argument)
 add_custom_command(
   OUTPUT embedded.cpp

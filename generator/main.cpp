@@ -40,11 +40,11 @@ ExitCode run(const Strings& words) {
     const Binding binding = words[3] == "stable"   ? Binding::kStable
                             : words[3] == "driver" ? Binding::kDriver
                                                    : Binding::kLibtorch;
-    const auto [library, files] = compile(words[1], source, binding);
+    const auto [library, ops, files] = compile(words[1], source, binding);
     if (generates) {
       write_project(words[4], library.name, files);
     } else {
-      std::cout << (words[0] == "check" ? summarize(library) : bundle(library, files, binding));
+      std::cout << (words[0] == "check" ? summarize(library) : bundle(library, ops, files, binding));
     }
     return kSuccess;
   } catch (const DescriptionError& error) {

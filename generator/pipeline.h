@@ -1,4 +1,4 @@
-// The whole generator: text to tree, to checked model, to fused kernels and files.
+// The whole generator: text to tree, to checked model, to fused kernels and their derivatives, to files.
 #pragma once
 
 #include <string>
@@ -11,6 +11,7 @@ namespace opforge::gen {
 
 struct Compiled {
   Library library;
+  std::vector<PlannedOp> ops;  // they point into the library, whose ops stay where they are when it moves
   Files files;
 };
 
@@ -18,8 +19,9 @@ struct Compiled {
 inline Compiled compile(const std::string& name, const Source& source, Binding binding) {
   const syntax::File tree = parse(source);
   Library library = check_library(name, tree);
-  Files files = binding == Binding::kDriver ? emit_export(library) : emit_project(library, binding);
-  return {std::move(library), std::move(files)};
+  std::vector<PlannedOp> ops = plan_ops(library);
+  Files files = binding == Binding::kDriver ? emit_export(library, ops) : emit_project(library, ops, binding);
+  return {std::move(library), std::move(ops), std::move(files)};
 }
 
 }  // namespace opforge::gen

@@ -56,6 +56,12 @@ def on(request, binding):
     return Bench(binding, "cpu" if request.param == "cpu" else "cuda")
 
 
+@pytest.fixture(params=[CPU, GPU])
+def on_stable(request):
+    """For what happens in Python, above either binding."""
+    return Bench("stable", "cpu" if request.param == "cpu" else "cuda")
+
+
 @pytest.fixture(params=[GPU])
 def on_gpu(binding):
     return Bench(binding, "cuda")

@@ -1,6 +1,8 @@
 """What the tests of built operators share."""
 
+import functools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ from opforge._loader import load_description
 from opforge._reference.description import read_definitions
 from opforge._reference.inputs import random_tensor
 from opforge._verify import check_call
+from torch.utils._pytree import tree_map_only
 
 ROOT = Path(__file__).parent.parent
 DESCRIPTIONS = {
@@ -51,11 +54,34 @@ class Bench:
         assert fault is None, fault
 
 
+def differentiable(definition, arguments):
+    """Asks for the gradient of each float tensor that has one: not of an fp8 operand, nor of a gathered table."""
+
+    def mark(name, tensor):
+        is_fp8_operand = definition.product_operand and tensor.element_size() == 1
+        wanted = tensor.is_floating_point() and not is_fp8_operand and name not in definition.indices.values()
+        return tensor.detach().requires_grad_(wanted)
+
+    return {
+        name: tree_map_only(torch.Tensor, functools.partial(mark, name), value) for name, value in arguments.items()
+    }
+
+
+def choices_of(op):
+    body = DESCRIPTIONS["functions"].text.decode().split(f"def {op}(")[1].split("def ")[0]
+    return range(len(re.findall(r"which == \d+", body)) + 1)
+
+
 def kernels_run_by(function):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
         function()
         torch.cuda.synchronize()
     return [event.name for event in profile.events() if "opforge::" in event.name]
+
+
+def pip_install(source, target):
+    command = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*command, "--target", target, source], check=True, cwd=target.parent)
 
 
 def write_script(path, text):

@@ -18,12 +18,14 @@ constexpr Slot kNotInPlace = left_as("inplace", "False");
 std::span<const Function> all_functions() {
   // clang-format off
   static const std::vector<Function> table = {
-    {"add",          "+",  {kInput, kOther},                                  kKeep,    "+"},
-    {"sub",          "-",  {kInput, kOther},                                  kKeep,    "-"},
-    {"mul",          "*",  {kInput, kOther},                                  kKeep,    "*"},
-    {"div",          "/",  {kInput, kOther},                                  kFloat,   "/"},
-    {"neg",          "-",  {kInput},                                          kKeep,    "-"},
-    {"pow",          "**", {kInput, {"exponent"}},                            kFloat,   "pow"},
+    {"add",          "+",  {kInput, kOther},                                  kKeep,    "+", {"g", "g"}},
+    {"sub",          "-",  {kInput, kOther},                                  kKeep,    "-", {"g", "-g"}},
+    {"mul",          "*",  {kInput, kOther},                                  kKeep,    "*", {"g * b", "g * a"}},
+    {"div",          "/",  {kInput, kOther},                                  kFloat,   "/",
+     {"g / b", "-g * y / b"}},
+    {"neg",          "-",  {kInput},                                          kKeep,    "-", {"-g"}},
+    {"pow",          "**", {kInput, {"exponent"}},                            kFloat,   "pow",
+     {"where(b == 0, 0, g * b * a ** (b - 1))", "where((a == 0) & (b >= 0), 0, g * y * log(a))"}},
     {"",             "//", {kInput, kOther},                                  kSizes,   "floor_divide"},
     {"lt",           "<",  {kInput, kOther},                                  kCompare, "<"},
     {"le",           "<=", {kInput, kOther},                                  kCompare, "<="},
@@ -34,34 +36,56 @@ std::span<const Function> all_functions() {
     {"",             "&",  {kInput, kOther},                                  kLogic,   "&&"},
     {"",             "|",  {kInput, kOther},                                  kLogic,   "||"},
     {"",             "~",  {kInput},                                          kLogic,   "!"},
-    {"where",        "",   {{"condition"}, kInput, kOther},                   kSelect,  "where"},
-    {"clamp",        "",   {kInput, {"min"}, {"max"}},                        kKeep,    "clamp"},
-    {"clamp",        "",   {kInput, {"min"}, left_as("max", "None")},         kKeep,    "maximum"},
-    {"clamp",        "",   {kInput, left_as("min", "None"), {"max"}},         kKeep,    "minimum"},
-    {"minimum",      "",   {kInput, kOther},                                  kKeep,    "minimum"},
-    {"maximum",      "",   {kInput, kOther},                                  kKeep,    "maximum"},
-    {"abs",          "",   {kInput},                                          kKeep,    "abs"},
+    {"where",        "",   {{"condition"}, kInput, kOther},                   kSelect,  "where",
+     {"", "where(a, g, 0)", "where(a, 0, g)"}},
+    {"clamp",        "",   {kInput, {"min"}, {"max"}},                        kKeep,    "clamp",
+     {"where((a >= b) & (a <= c), g, 0)", "where((a < b) & (b < c), g, 0)", "where((a > c) | (c < b), g, 0)"}},
+    {"clamp",        "",   {kInput, {"min"}, left_as("max", "None")},         kKeep,    "maximum",
+     {"where(a >= b, g, 0)", "where(a < b, g, 0)"}},
+    {"clamp",        "",   {kInput, left_as("min", "None"), {"max"}},         kKeep,    "minimum",
+     {"where(a <= b, g, 0)", "where(a > b, g, 0)"}},
+    {"minimum",      "",   {kInput, kOther},                                  kKeep,    "minimum",
+     {"where(a == b, g / 2, where(a > b, 0, g))", "where(a == b, g / 2, where(a < b, 0, g))"}},
+    {"maximum",      "",   {kInput, kOther},                                  kKeep,    "maximum",
+     {"where(a == b, g / 2, where(a < b, 0, g))", "where(a == b, g / 2, where(a > b, 0, g))"}},
+    {"abs",          "",   {kInput},                                          kKeep,    "abs",
+     {"where(a > 0, g, where(a < 0, -g, 0))"}},
     {"round",        "",   {kInput},                                          kKeep,    "round"},
     {"floor",        "",   {kInput},                                          kKeep,    "floor"},
     {"ceil",         "",   {kInput},                                          kKeep,    "ceil"},
-    {"exp",          "",   {kInput},                                          kFloat,   "exp"},
-    {"log",          "",   {kInput},                                          kFloat,   "log"},
-    {"sqrt",         "",   {kInput},                                          kFloat,   "sqrt"},
-    {"rsqrt",        "",   {kInput},                                          kFloat,   "rsqrt"},
-    {"erf",          "",   {kInput},                                          kFloat,   "erf"},
-    {"tanh",         "",   {kInput},                                          kFloat,   "tanh"},
-    {"sigmoid",      "",   {kInput},                                          kFloat,   "sigmoid"},
-    {"relu",         "",   {kInput, kNotInPlace},                             kKeep,    "relu"},
-    {"relu6",        "",   {kInput, kNotInPlace},                             kKeep,    "relu6"},
-    {"leaky_relu",   "",   {kInput, {"negative_slope", 0.01}, kNotInPlace},   kFloat,   "leaky_relu"},
-    {"elu",          "",   {kInput, {"alpha", 1.0}, kNotInPlace},             kFloat,   "elu"},
-    {"gelu",         "",   {kInput, left_as("approximate", "\"none\"")},      kFloat,   "gelu"},
-    {"gelu",         "",   {kInput, set_to("approximate", "\"tanh\"")},       kFloat,   "gelu_tanh"},
-    {"silu",         "",   {kInput, kNotInPlace},                             kFloat,   "silu"},
-    {"mish",         "",   {kInput, kNotInPlace},                             kFloat,   "mish"},
-    {"softplus",     "",   {kInput, {"beta", 1.0}, {"threshold", 20.0}},      kFloat,   "softplus"},
-    {"hardswish",    "",   {kInput, kNotInPlace},                             kFloat,   "hardswish"},
-    {"hardsigmoid",  "",   {kInput, kNotInPlace},                             kFloat,   "hardsigmoid"},
+    {"exp",          "",   {kInput},                                          kFloat,   "exp", {"g * y"}},
+    {"log",          "",   {kInput},                                          kFloat,   "log", {"g / a"}},
+    {"sqrt",         "",   {kInput},                                          kFloat,   "sqrt", {"g / (2 * y)"}},
+    {"rsqrt",        "",   {kInput},                                          kFloat,   "rsqrt",
+     {"-0.5 * g * y ** 3"}},
+    {"erf",          "",   {kInput},                                          kFloat,   "erf",
+     {"1.1283791670955126 * g * exp(-a * a)"}},
+    {"tanh",         "",   {kInput},                                          kFloat,   "tanh", {"g * (1 - y * y)"}},
+    {"sigmoid",      "",   {kInput},                                          kFloat,   "sigmoid",
+     {"g * y * (1 - y)"}},
+    {"relu",         "",   {kInput, kNotInPlace},                             kKeep,    "relu",
+     {"where(a <= 0, 0, g)"}},
+    {"relu6",        "",   {kInput, kNotInPlace},                             kKeep,    "relu6",
+     {"where((a <= 0) | (a >= 6), 0, g)"}},
+    {"leaky_relu",   "",   {kInput, {"negative_slope", 0.01}, kNotInPlace},   kFloat,   "leaky_relu",
+     {"where(a > 0, g, g * b)", "where(a > 0, 0, g * a)"}},
+    {"elu",          "",   {kInput, {"alpha", 1.0}, kNotInPlace},             kFloat,   "elu",
+     {"where(a > 0, g, g * b * exp(a))", "where(a > 0, 0, g * (exp(a) - 1))"}},
+    {"gelu",         "",   {kInput, left_as("approximate", "\"none\"")},      kFloat,   "gelu",
+     {"g * (0.5 + 0.5 * erf(0.7071067811865476 * a) + 0.3989422804014327 * a * exp(-0.5 * a * a))"}},
+    {"gelu",         "",   {kInput, set_to("approximate", "\"tanh\"")},       kFloat,   "gelu_tanh",
+     {"g * sigmoid(1.5957691216057308 * (a + 0.044715 * a ** 3)) * (1 + 1.5957691216057308 * "
+      "(a + 0.134145 * a ** 3) * (1 - sigmoid(1.5957691216057308 * (a + 0.044715 * a ** 3))))"}},
+    {"silu",         "",   {kInput, kNotInPlace},                             kFloat,   "silu",
+     {"g * sigmoid(a) * (1 + a * (1 - sigmoid(a)))"}},
+    {"mish",         "",   {kInput, kNotInPlace},                             kFloat,   "mish",
+     {"g * (tanh(softplus(a)) + a * sigmoid(a) * (1 - tanh(softplus(a)) ** 2))"}},
+    {"softplus",     "",   {kInput, {"beta", 1.0}, {"threshold", 20.0}},      kFloat,   "softplus",
+     {"where(a * b > c, g, g * sigmoid(a * b))", "where(a * b > c, 0, g * (a * sigmoid(a * b) - y) / b)"}},
+    {"hardswish",    "",   {kInput, kNotInPlace},                             kFloat,   "hardswish",
+     {"where(a <= -3, 0, where(a < 3, g * (a / 3 + 0.5), g))"}},
+    {"hardsigmoid",  "",   {kInput, kNotInPlace},                             kFloat,   "hardsigmoid",
+     {"where((a > -3) & (a < 3), g / 6, 0)"}},
   };
   // clang-format on
   return table;
@@ -75,22 +99,24 @@ const Function* find_operator(std::string_view symbol, size_t operand_count) {
 }
 
 std::span<const Function> all_reductions() {
+  constexpr std::string_view kSharedAmongTies = "where(a == y, g / sum(a == y, -1, keepdim=True), 0)";
   static const std::vector<Function> table = {
-      {"sum", "", {kInput}, kKeep, "row_sum"},
-      {"mean", "", {kInput}, kFloat, "row_mean"},
-      {"amax", "", {kInput}, kPick, "row_amax"},
-      {"amin", "", {kInput}, kPick, "row_amin"},
+      {"sum", "", {kInput}, kKeep, "row_sum", {"g"}},
+      {"mean", "", {kInput}, kFloat, "row_mean", {"g / n"}},
+      {"amax", "", {kInput}, kPick, "row_amax", {kSharedAmongTies}},
+      {"amin", "", {kInput}, kPick, "row_amin", {kSharedAmongTies}},
   };
   return table;
 }
 
 const Function& unfused_subtraction() {
-  static const Function function = {"", "", {kInput, kOther}, kKeep, "subtract_unfused"};
+  // Softmax does not change with what is subtracted, so that gets no gradient.
+  static const Function function = {"_shift", "", {kInput, kOther}, kKeep, "subtract_unfused", {"g"}};
   return function;
 }
 
 const Function& weighting() {
-  static const Function function = {"", "", {kInput, kOther}, kKeep, "*"};
+  static const Function function = {"", "*", {kInput, kOther}, kKeep, "*", {"g * b", "g * a"}};
   return function;
 }
 
@@ -100,7 +126,7 @@ const Function& machine_epsilon() {
 }
 
 const Function& whole_power() {
-  static const Function function = {"pow", "", {kInput}, kKeep, "power"};
+  static const Function function = {"pow", "", {kInput}, kKeep, "power", {"where(b == 0, 0, g * b * a ** (b - 1))"}};
   return function;
 }
 

@@ -32,6 +32,9 @@ struct Function {
   std::vector<Slot> slots;
   TypeRule rule;
   std::string_view code;  // a function of runtime/core/functions.h, or a C++ operator
+  // What each operand's gradient gets, as a description would say it, where a, b and c are the operands, y is the
+  // value, g its gradient and n a row's length. Those that are left out get nothing.
+  std::vector<std::string_view> derivatives = {};
 };
 
 // Rows may share a name; a call takes the first whose slots it fits.

@@ -241,6 +241,12 @@ struct Definition {
     return body.written ? signature.parameters[*body.written].type : signature.results[result].type;
   }
 
+  std::vector<const DType*> result_dtypes(const Variant& variant) const {
+    std::vector<const DType*> dtypes;
+    for (size_t i = 0; i < body.results.size(); ++i) dtypes.push_back(&variant.dtype_of(result_type(i)));
+    return dtypes;
+  }
+
   const Parameter& product_operand(size_t side) const { return operand_of(body.values[body.product.value()], side); }
 
   const Parameter& operand_of(const Value& product, size_t side) const {

@@ -36,8 +36,12 @@ std::optional<ValueId> ExpressionChecker::call_reduction(const CallSite& call) {
 }
 
 std::optional<ValueId> ExpressionChecker::call_softmax(const CallSite& call) {
-  if (call.callee->text != "softmax") return std::nullopt;
   const Span span = call.callee->focus;
+  if (call.callee->text == unfused_subtraction().name) {  // as a derived description spells softmax's first step
+    const auto bound = bind_all(call, unfused_subtraction().slots);
+    return apply(unfused_subtraction(), {check(*bound[0]), check(*bound[1])}, span);
+  }
+  if (call.callee->text != "softmax") return std::nullopt;
   const auto bound = bind_all(call, {{"input"}, {"dim"}});
   const ValueId rows = check_rows(*bound[0], bound[1], span);
   const ValueId weights =

@@ -98,8 +98,7 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
       if (parameter.has_dtype()) dtypes.push_back(constant_of(variant.dtype_of(parameter.type), binding));
     }
     Strings results;
-    for (size_t i = 0; i < fusion.results.size(); ++i)
-      results.push_back(constant_of(variant.dtype_of(definition.result_type(i)), binding));
+    for (const DType* dtype : definition.result_dtypes(variant)) results.push_back(constant_of(*dtype, binding));
     add("variant", '{', join(dtypes, ", "), "}, ",
         results.size() == 1 ? results[0] : cat('{', join(results, ", "), '}'));
   }

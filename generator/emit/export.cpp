@@ -32,8 +32,7 @@ std::string emit_mentions(const Library& library, const PlannedOp& planned) {
 
 }  // namespace
 
-Files emit_export(const Library& library) {
-  const std::vector<PlannedOp> ops = plan_ops(library);
+Files emit_export(const Library& library, const std::vector<PlannedOp>& ops) {
   Files files = emit_headers(library, ops, Binding::kDriver);
   Strings taken;
   for (const Op& op : library.ops) taken.push_back(op.name);

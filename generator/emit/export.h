@@ -6,6 +6,6 @@
 namespace opforge::gen {
 
 // Among them is list-kernels.cpp, a program that writes the one file still missing: the list of entries.
-Files emit_export(const Library& library);
+Files emit_export(const Library& library, const std::vector<PlannedOp>& ops);
 
 }  // namespace opforge::gen

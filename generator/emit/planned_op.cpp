@@ -34,8 +34,24 @@ PlannedOp plan_op(const Op& op) {
 std::vector<PlannedOp> plan_ops(const Library& library) {
   std::vector<PlannedOp> ops;
   ops.reserve(library.ops.size());
-  for (const Op& op : library.ops) ops.push_back(plan_op(op));
+  for (const Op& op : library.ops) {
+    PlannedOp& planned = ops.emplace_back(plan_op(op));
+    for (size_t i = 0; i < op.definitions.size(); ++i) {
+      std::vector<Backward>& own = planned.backwards.emplace_back();
+      for (const Variant& variant : op.definitions[i].variants) {
+        own.push_back(is_derived_library(library.name)
+                          ? Backward()
+                          : derive_backward(op.definitions[i], variant, planned.fusions[i], planned.derived));
+      }
+    }
+  }
   return ops;
+}
+
+DerivedOps derived_ops_of(const std::vector<PlannedOp>& ops) {
+  DerivedOps all;
+  for (const PlannedOp& planned : ops) all.insert(planned.derived.begin(), planned.derived.end());
+  return all;
 }
 
 }  // namespace opforge::gen

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "derive/backward.h"
 #include "emit/epilogue.h"
 
 namespace opforge::gen {
@@ -30,8 +31,13 @@ struct PlannedOp {
   std::vector<Fusion> fusions;  // one for each definition
   Epilogues epilogues;
   std::vector<KernelInstance> instances;
+  std::vector<std::vector<Backward>> backwards;  // for each variant of each definition; none in a derived library
+  DerivedOps derived;
 };
 
 std::vector<PlannedOp> plan_ops(const Library& library);
+
+// Of all the ops.
+DerivedOps derived_ops_of(const std::vector<PlannedOp>& ops);
 
 }  // namespace opforge::gen

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "derive/chain.h"
 #include "emit/convolution.h"
 #include "emit/layout.h"
 #include "emit/schema.h"
+#include "emit/tables.h"
 
 namespace opforge::gen {
 namespace {
@@ -29,26 +31,23 @@ std::string annotation(const Parameter& parameter, bool as_item) {
   }
 }
 
-std::string torch_dtype(const DType& dtype) { return cat("_torch.", dtype.name); }
-
-// `as_item` is for one problem of an op that takes lists.
+// A match function is `as_item`: it takes one problem of an op that takes lists.
 std::string function_head(const std::string& name, const Op& op, bool as_item) {
-  const char* tensor = op.has_lists() && !as_item ? "list[_Tensor]" : "_Tensor";
+  const std::string result =
+      as_item ? "_model.Match" : spell_results(op, "None", op.has_lists() ? "list[_Tensor]" : "_Tensor", "tuple[", "]");
   const std::string parameters = syntax::list_parameters(op.parameters(), [&](const Parameter& parameter) {
     std::string text = cat(parameter.name, ": ", annotation(parameter, as_item));
     const DType* dtype = parameter.default_dtype;
     if (parameter.has_default) text += " = " + (dtype != nullptr ? torch_dtype(*dtype) : spell_default(parameter));
     return text;
   });
-  return fold(cat("def ", name, '(', parameters, ") -> ", spell_results(op, "None", tensor, "tuple[", "]"), ':'), 0,
-              "        ");
+  return fold(cat("def ", name, '(', parameters, ") -> ", result, ':'), 0, "        ");
 }
-
-std::string tuple_of(const Strings& items) { return cat('(', join(items, ", "), items.size() == 1 ? ",)" : ")"); }
 
 std::string spell_size(const syntax::Expr& size, bool is_operand = false) {
   if (size.children.empty()) return size.text;
-  if (size.text == "//") return cat("_divide(", spell_size(size.children[0]), ", ", spell_size(size.children[1]), ')');
+  if (size.text == "//")
+    return cat("_matching.divide(", spell_size(size.children[0]), ", ", spell_size(size.children[1]), ')');
   const std::string text =
       cat(spell_size(size.children[0], true), ' ', size.text, ' ', spell_size(size.children[1], true));
   return is_operand ? cat('(', text, ')') : text;
@@ -57,7 +56,7 @@ std::string spell_size(const syntax::Expr& size, bool is_operand = false) {
 std::string spell_shape(const Shape& shape) {
   Strings items;
   if (shape.has_leading) {
-    items.push_back(shape.least_leading_rank > 0 ? cat("*_padded(_leading, ", shape.least_leading_rank, ')')
+    items.push_back(shape.least_leading_rank > 0 ? cat("*_matching.padded(_leading, ", shape.least_leading_rank, ')')
                                                  : "*_leading");
   }
   for (const Size& size : shape.sizes) items.push_back(spell_size(size.tree()));
@@ -85,7 +84,8 @@ Strings bind_sizes(const Signature& signature) {
         place->second.push_back(cat('(', parameter.name, ", ", axis - parameter.shape.named_rank(), ')'));
     }
   }
-  for (const auto& [name, where] : places) lines.push_back(cat(name, " = _size_if_given(", join(where, ", "), ')'));
+  for (const auto& [name, where] : places)
+    lines.push_back(cat(name, " = _geometry.size_if_given(", join(where, ", "), ')'));
   return lines;
 }
 
@@ -97,109 +97,127 @@ Strings derive_sizes(const Body& body, const std::string& op) {
   Strings arguments = {op, quote(kind_name(body.convolution->kind)), spell_size(body.convolution->groups.tree())};
   for (const auto& [name, sizes] : named_parameters(*body.convolution))
     arguments.push_back(cat(name, '=', spell_shape({.sizes = sizes})));
-  Strings lines = {fold(cat(join(names, ", "), " = _convolve(", join(arguments, ", "), ')'), 12)};
+  Strings lines = {fold(cat("_sizes = _geometry.convolve(", join(arguments, ", "), ')'), 12),
+                   cat(join(names, ", "), " = _sizes.result")};
   for (const auto& [size, axis] : body.matched_sizes) {
-    lines.push_back(cat(size.is_name() ? size.text() + " = " : "", "_check_derived(", op, ", ", quote(size.text()),
-                        ", ", spell_size(size.tree()), ", ", names[axis], ')'));
+    lines.push_back(cat(size.is_name() ? size.text() + " = " : "", "_geometry.check_derived(", op, ", ",
+                        quote(size.text()), ", ", spell_size(size.tree()), ", ", names[axis], ')'));
   }
   return lines;
 }
 
-std::string layout_argument(const std::vector<Parameter>& parameters, const Fusion& fusion, const std::string& shape) {
-  if (fusion.layout_source)
-    return cat(", _keeps_channels_last(", parameters[*fusion.layout_source].name, ", ", shape, ')');
-  if (!fusion.follows_operand_layout) return "";
+std::string spell_channels_last(const Definition& definition, const Fusion& fusion) {
+  const std::vector<Parameter>& parameters = definition.signature.parameters;
+  if (fusion.layout_source) {
+    return cat("_matching.keeps_channels_last(", parameters[*fusion.layout_source].name, ", ",
+               spell_shape(definition.body.results[0].shape()), ')');
+  }
+  if (!fusion.follows_operand_layout) return "False";
   Strings tests;
   for (const Read& operand : fusion.operands) {
     tests.push_back(
-        cat("_suggests_channels_last(", parameters[operand.parameter].name, ", ", quote(operand.axes), ')'));
+        cat("_geometry.suggests_channels_last(", parameters[operand.parameter].name, ", ", quote(operand.axes), ')'));
   }
-  return ", " + join(tests, " or ");
+  return join(tests, " or ");
 }
 
-std::string emit_definition(const Definition& definition, const Fusion& fusion, const std::string& op) {
-  const std::vector<Parameter>& parameters = definition.signature.parameters;
-  Strings typed;
-  Strings ranks = {"_dtypes is not None"};
+std::string spell_numbers(const Definition& definition, const Fusion& fusion) {
+  const Body& body = definition.body;
+  std::map<std::string, std::string> numbers = {
+      {"_leading", definition.signature.leading_source() != nullptr ? "_matching.rank(_leading)" : "0"}};
+  for (const Step& step : fusion.steps) {
+    const Value& value = body.values[step.value];
+    if (value.kind != Value::Kind::kSize && (value.kind != Value::Kind::kArgument || value.is_tensor)) continue;
+    numbers[key_of(definition, value)] = key_of(definition, value);
+  }
+  if (body.row_length) numbers["_length"] = spell_size(body.row_length->tree());
+  if (body.convolution) numbers["_fill"] = "0.0";
+  if (body.convolution && body.convolution->pad_value) {
+    const Value& fill = body.values[*body.convolution->pad_value];
+    const std::string number = spell_float(as_double(fill.literal));
+    numbers["_fill"] = fill.kind != Value::Kind::kLiteral ? key_of(definition, fill)
+                       : number.ends_with("inf")          ? number.substr(0, number.size() - 3) + "_torch.inf"
+                                                          : number;
+  }
+  Strings items;
+  for (const auto& [key, text] : numbers) items.push_back(cat(quote(key), ": ", text));
+  return cat('{', join(items, ", "), '}');
+}
+
+std::string emit_definition(const Definition& definition, const Fusion& fusion, const std::string& op,
+                            const std::string& table) {
+  Strings typed = {table};
+  Strings ranks = {"_variant is not None"};
   Strings shapes;
-  for (const Parameter& parameter : parameters) {
+  for (const Parameter& parameter : definition.signature.parameters) {
     if (parameter.has_dtype()) typed.push_back(parameter.name);
     if (parameter.is_tensor())
-      shapes.push_back(cat("_has_shape(", parameter.name, ", ", spell_shape(parameter.shape), ')'));
+      shapes.push_back(cat("_matching.has_shape(", parameter.name, ", ", spell_shape(parameter.shape), ')'));
     if (!parameter.is_required_tensor()) continue;
     ranks.push_back(
         cat(parameter.name, ".dim() ", parameter.shape.has_leading ? ">= " : "== ", parameter.shape.named_rank()));
   }
-  Strings variants;
-  for (const Variant& variant : definition.variants) {
-    Strings dtypes;
-    for (const Parameter& parameter : parameters) {
-      if (parameter.has_dtype()) dtypes.push_back(torch_dtype(variant.dtype_of(parameter.type)));
-    }
-    Strings results;
-    for (size_t i = 0; i < fusion.results.size(); ++i)
-      results.push_back(torch_dtype(variant.dtype_of(definition.result_type(i))));
-    variants.push_back(fold(cat(tuple_of(dtypes), ": ", tuple_of(results), ','), 8));
-  }
-
-  const std::string anchor = std::ranges::find_if(parameters, &Parameter::is_required_tensor)->name;
   Strings results;
-  for (const Result& result : definition.body.results) {
-    const std::string shape = spell_shape(result.shape());
-    results.push_back(cat("_empty(", shape, ", _dtypes[", results.size(), "], ", anchor, ".device",
-                          layout_argument(parameters, fusion, shape), ')'));
-  }
+  for (const Result& result : definition.body.results) results.push_back(spell_shape(result.shape()));
+  const Strings derived = derive_sizes(definition.body, op);
+  Strings match = {table, "_variant", tuple_of(results), spell_channels_last(definition, fusion),
+                   spell_numbers(definition, fusion)};
+  if (!derived.empty()) match.emplace_back("_sizes");
+
   const auto condition = [](const Strings& parts, size_t indent) {
     const std::string line = cat("if ", join(parts, " and "), ':');
     return fold(line, indent) == line ? line : fold(cat("if (", join(parts, " and "), "):"), indent, "        ");
   };
-  return fill("fake_definition.py", {{"signature", quote_signature(definition, "#", 4)},
-                                     {"typed", tuple_of(typed)},
-                                     {"variants", join(variants, "\n")},
-                                     {"ranks_fit", condition(ranks, 4)},
-                                     {"sizes", join(bind_sizes(definition.signature), "\n")},
-                                     {"derived", join(derive_sizes(definition.body, op), "\n")},
-                                     {"shapes_fit", condition(shapes, 8)},
-                                     {"return", fold(cat("return", definition.body.written ? ""
-                                                                   : results.size() == 1   ? " " + results[0]
-                                                                                           : " " + tuple_of(results)),
-                                                     12)}});
+  return fill("match_definition.py",
+              {{"signature", quote_signature(definition, "#", 4)},
+               {"variant", fold(cat("_variant = _matching.find_variant(", join(typed, ", "), ')'), 4)},
+               {"ranks_fit", condition(ranks, 4)},
+               {"sizes", join(bind_sizes(definition.signature), "\n")},
+               {"derived", join(derived, "\n")},
+               {"shapes_fit", condition(shapes, 8)},
+               {"return", fold(cat("return _model.Match(", join(match, ", "), ')'), 12)}});
 }
 
-std::string emit_fake(const Library& library, const PlannedOp& planned) {
+std::string emit_match(const Library& library, const PlannedOp& planned) {
   const Op& op = *planned.op;
   const std::string qualified = cat(library.name, "::", op.name);
+  const std::string table = "_definitions_of_" + op.name;
   Strings tensors;
   Strings checks;
   for (const Parameter& parameter : op.parameters()) {
     if (parameter.kind == Kind::kIntList) {
-      checks.push_back(cat("_check_length(", quote(qualified), ", ", quote(parameter.name), ", ", parameter.name, ", ",
-                           parameter.list_length, ')'));
+      checks.push_back(cat("_matching.check_length(", quote(qualified), ", ", quote(parameter.name), ", ",
+                           parameter.name, ", ", parameter.list_length, ')'));
     }
     if (parameter.is_tensor()) tensors.push_back(cat(quote(parameter.name), ": ", parameter.name));
   }
   Strings definitions;
-  Strings signatures;
+  Strings tables;
   for (size_t i = 0; i < op.definitions.size(); ++i) {
-    definitions.push_back(emit_definition(op.definitions[i], planned.fusions[i], quote(qualified)));
-    signatures.push_back(quote(op.definitions[i].quoted_signature) + ",");
+    definitions.push_back(
+        emit_definition(op.definitions[i], planned.fusions[i], quote(qualified), cat(table, '[', i, ']')));
+    tables.push_back(emit_table(op.definitions[i], planned.fusions[i], planned.backwards[i]));
   }
-  return fill("fake_op.py", {{"head", function_head("_fake_" + op.name, op, true)},
-                             {"qualified_name", qualified},
-                             {"checks", join(checks, "\n")},
-                             {"tensors", fold(cat("_tensors = {", join(tensors, ", "), '}'), 4)},
-                             {"definitions", join(definitions, "\n")},
-                             {"signatures", join(signatures, "\n")}});
+  return fill("match_op.py", {{"table", table},
+                              {"tables", join(tables, "\n")},
+                              {"head", function_head("_match_" + op.name, op, true)},
+                              {"qualified_name", qualified},
+                              {"checks", join(checks, "\n")},
+                              {"tensors", fold(cat("_tensors = {", join(tensors, ", "), '}'), 4)},
+                              {"definitions", join(definitions, "\n")}});
 }
 
-std::string registered_fake(const Library& library, const Op& op) {
-  if (!op.has_lists()) return "_fake_" + op.name;
+std::string emit_entry(const Library& library, const Op& op) {
+  Strings names;
   Strings lists;
   for (const Parameter& parameter : op.parameters()) {
-    if (parameter.is_listed) lists.push_back(quote(parameter.name));
+    names.push_back(quote(parameter.name));
+    if (parameter.is_listed) lists.push_back(cat(quote(parameter.name), parameter.has_default ? ": False" : ": True"));
   }
-  return cat("_over_lists(", quote(cat(library.name, "::", op.name)), ", _fake_", op.name, ", ", tuple_of(lists), ", ",
-             op.result_count(), ')');
+  return fold(cat("_model.Op(", quote(cat(library.name, "::", op.name)), ", ", tuple_of(names), ", _definitions_of_",
+                  op.name, ", _match_", op.name, lists.empty() ? "" : cat(", lists={", join(lists, ", "), '}'),
+                  op.written() ? ", written=" + names[*op.written()] : "", "),"),
+              4);
 }
 
 // Each line is a literal of its own, so nothing in the user's text can end it.
@@ -214,31 +232,20 @@ std::string emit_docstring(const Op& op) {
 
 }  // namespace
 
-std::string emit_registrations(const Library& library, const std::vector<PlannedOp>& ops) {
-  Strings fakes;
+std::string emit_op_tables(const Library& library, const std::vector<PlannedOp>& ops) {
+  Strings matches;
   Strings entries;
-  const auto convolves = [](const Definition& definition) { return definition.body.convolution.has_value(); };
-  if (std::ranges::any_of(library.ops, [&](const Op& op) { return std::ranges::any_of(op.definitions, convolves); })) {
-    fakes.push_back(fill("convolution_support.py", {}));
-  }
-  if (std::ranges::any_of(library.ops, &Op::has_lists)) fakes.push_back(fill("list_support.py", {}));
   for (const PlannedOp& planned : ops) {
-    fakes.push_back(emit_fake(library, planned));
-    entries.push_back(cat(quote(planned.op->name), ": ", registered_fake(library, *planned.op), ','));
+    matches.push_back(emit_match(library, planned));
+    entries.push_back(emit_entry(library, *planned.op));
   }
-  return fill("registrations.py",
-              {{"library", library.name}, {"fakes", join(fakes, "\n\n")}, {"entries", join(entries, "\n")}});
+  return fill("ops.py", {{"library", library.name}, {"ops", join(matches, "\n")}, {"entries", join(entries, "\n")}});
 }
 
 std::string emit_package_init(const Library& library) {
   Strings exports;
-  Strings names;
-  for (const Op& op : library.ops) {
-    exports.push_back(cat(op.name, " = _torch.ops.", library.name, '.', op.name));
-    names.push_back(quote(op.name));
-  }
-  return fill("package_init.py",
-              {{"library", library.name}, {"names", fold(join(names, ", "), 8)}, {"exports", join(exports, "\n")}});
+  for (const Op& op : library.ops) exports.push_back(cat(op.name, " = _torch.ops.", library.name, '.', op.name));
+  return fill("package_init.py", {{"library", library.name}, {"exports", join(exports, "\n")}});
 }
 
 std::string emit_stubs(const Library& library) {

@@ -1,4 +1,4 @@
-// The Python side of a library: fake kernels, and type stubs.
+// The Python side of a library: a table and a match function for each op, and type stubs.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace opforge::gen {
 
-std::string emit_registrations(const Library& library, const std::vector<PlannedOp>& ops);
+std::string emit_op_tables(const Library& library, const std::vector<PlannedOp>& ops);
 std::string emit_package_init(const Library& library);
 std::string emit_stubs(const Library& library);
 

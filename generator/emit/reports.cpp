@@ -8,8 +8,7 @@ namespace {
 
 std::string describe_kernels(const Definition& definition, const Variant& variant) {
   Strings results;
-  for (size_t i = 0; i < definition.body.results.size(); ++i)
-    results.emplace_back(variant.dtype_of(definition.result_type(i)).name);
+  for (const DType* dtype : definition.result_dtypes(variant)) results.emplace_back(dtype->name);
   const std::string result = join(results, ", ");
   if (!definition.body.product) {
     Strings tensors;
@@ -49,10 +48,10 @@ std::string describe_unit(const std::string& source, const Strings& headers, con
 }
 
 // LibTorch's headers take so long to compile that its binding stays whole.
-Strings add_units(const Library& library, Files& files, Binding binding) {
+Strings add_units(const Library& library, const std::vector<PlannedOp>& ops, Files& files, Binding binding) {
   Strings units;
   Strings epilogues;
-  for (const PlannedOp& planned : plan_ops(library)) {
+  for (const PlannedOp& planned : ops) {
     const Strings own = {epilogues.emplace_back(epilogue_header(*planned.op))};
     for (const KernelInstance& instance : planned.instances) {
       units.push_back(
@@ -82,15 +81,19 @@ std::string summarize(const Library& library) {
   return text;
 }
 
-std::string bundle(const Library& library, Files files, Binding binding) {
+std::string bundle(const Library& library, const std::vector<PlannedOp>& planned, Files files, Binding binding) {
   Strings ops;
   for (const Op& op : library.ops)
     ops.push_back(cat("{\"name\": ", quote(op.name), ", \"schema\": ", quote(schema_of(op)), '}'));
-  const Strings units = binding == Binding::kDriver ? Strings{} : add_units(library, files, binding);
-  Strings entries;
-  for (const auto& [path, text] : files) entries.push_back(cat(quote(path), ": ", quote(text)));
-  return cat("{\"ops\": [", join(ops, ", "), "], \"units\": [", join(units, ", "), "], \"files\": {",
-             join(entries, ", "), "}}\n");
+  const Strings units = binding == Binding::kDriver ? Strings{} : add_units(library, planned, files, binding);
+  const auto object = [](const std::map<std::string, std::string>& texts) {
+    Strings entries;
+    for (const auto& [key, text] : texts) entries.push_back(cat(quote(key), ": ", quote(text)));
+    return cat('{', join(entries, ", "), '}');
+  };
+  return cat("{\"ops\": [", join(ops, ", "), "], \"units\": [", join(units, ", "), "], \"files\": ", object(files),
+             ", \"derived_library\": ", quote(derived_library_of(library.name)),
+             ", \"derived\": ", object(derived_ops_of(planned)), "}\n");
 }
 
 }  // namespace opforge::gen

@@ -1,5 +1,6 @@
 """Fused tensor-core kernels for PyTorch, from typed PyTorch expressions."""
 
+import importlib
 import os
 import textwrap
 from typing import Any
@@ -23,3 +24,9 @@ def load_inline(name: str, source: str) -> Any:
 
     text = textwrap.dedent(source).encode(errors="surrogatepass")
     return load_description(_Description(name, f"<{name}>", text))
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":  # imports torch, so it waits to be asked for
+        return importlib.import_module(".nn", __name__)
+    raise AttributeError(f"module 'opforge' has no attribute '{name}'")

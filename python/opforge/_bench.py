@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -147,10 +148,13 @@ def _time_variant(
 
 def accepts(peer: Callable[..., object], inputs: Inputs) -> bool:
     """PyTorch refuses many of the dtypes and shapes that an op takes."""
+    logging.disable(logging.ERROR)  # the compiler logs each refusal with a traceback
     try:
         peer(**inputs)
     except (RuntimeError, TypeError, ValueError, AttributeError, ArithmeticError):
         return False
+    finally:
+        logging.disable(logging.NOTSET)
     return True
 
 

@@ -48,7 +48,11 @@ def _run(options: argparse.Namespace, description: _generator.Description) -> in
     elif options.command == "wheel":
         from ._wheel import build_wheel
 
-        print(build_wheel(description, Path(options.output), options.arch, options.version))
+        print(
+            build_wheel(
+                description, Path(options.output), options.arch, options.version, with_backward=not options.no_backward
+            )
+        )
     elif options.command == "export":
         from ._export import export
 
@@ -111,6 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     wheel = writing_command("wheel", "build a wheel that needs no compiler and no opforge")
     wheel.add_argument("--arch", default="", metavar="LIST", help='as in "8.0;9.0a", or cpu; by default, from 7.5 on')
     wheel.add_argument("--version", default="0.0.0", help="the wheel's; by default 0.0.0")
+    wheel.add_argument("--no-backward", action="store_true", help="leave out the backward passes")
     export = writing_command("export", "write PTX, cubins and a C++ header, for programs without PyTorch")
     export.add_argument("--arch", default="", metavar="LIST", help='as in 9.0a, or "8.0;9.0a"')
     cache = commands.add_parser("cache", help="list or clear the builds that are kept")

@@ -58,6 +58,8 @@ class Bundle:
     ops: list[BundledOp]
     units: list[Unit]
     files: dict[str, str]
+    derived_library: str
+    derived: dict[str, str]  # the description of each op that a backward pass calls
 
 
 def check(description: Description) -> str:
@@ -71,7 +73,9 @@ def generate(description: Description, binding: Binding, directory: str | os.Pat
 def bundle(description: Description, binding: Binding) -> Bundle:
     content = json.loads(_run("bundle", description, binding))
     ops, units = [BundledOp(**op) for op in content["ops"]], [Unit(**unit) for unit in content["units"]]
-    return Bundle(description.library, binding, ops, units, content["files"])
+    return Bundle(
+        description.library, binding, ops, units, content["files"], content["derived_library"], content["derived"]
+    )
 
 
 def place(owner: str, source: Path, destination: Path) -> None:

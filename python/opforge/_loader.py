@@ -1,8 +1,11 @@
 """Registers built libraries with PyTorch, and swaps them when a description changes."""
 
 import ctypes
+import functools
 import os
 import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +15,11 @@ import torch
 from . import _generator
 from ._build import built_library
 from ._errors import BuildError
+from ._jobs import job_limit
+from ._support.registration import Registrations
 from ._toolchain import default_binding, find_toolchain
+
+_DERIVED = "opforge_backward_"
 
 
 @dataclass
@@ -23,10 +30,11 @@ class _Namespace:
     schemas: dict[str, str] = field(default_factory=dict)
     path: Path | None = None
     kernels: ctypes.CDLL | None = None
-    registrations: torch.library.Library | None = None
+    registrations: Registrations | None = None
 
 
 _namespaces: dict[str, _Namespace] = {}
+_derived: dict[str, Any] = {}  # their names tell their contents, so all libraries share them
 _lock = threading.Lock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -76,11 +84,26 @@ def _swap_in(namespace: _Namespace, bundle: _generator.Bundle, path: Path, kerne
             namespace.schemas[op.name] = op.schema
     if namespace.kernels is not None and namespace.registrations is not None:
         namespace.kernels.opforge_attach(ctypes.c_bool(False))
-        namespace.registrations._destroy()  # type: ignore[no-untyped-call]
+        namespace.registrations.withdraw()
         torch._subclasses.FakeTensorMode.cache_clear()  # it remembers the old body's result shapes
 
-    source = f"{bundle.library}/_registrations.py"
-    module: dict[str, Any] = {"__name__": f"opforge.{bundle.library}"}
+    source = f"{bundle.library}/_ops.py"
+    module: dict[str, Any] = {"__name__": f"opforge.{bundle.library}", "__package__": "opforge"}
     exec(compile(bundle.files[source], f"<{source}>", "exec"), module)
     kernels.opforge_attach(ctypes.c_bool(True))
-    namespace.path, namespace.kernels, namespace.registrations = path, kernels, module["register"]()
+    find_derived = None if bundle.library.startswith(_DERIVED) else functools.partial(_load_derived, bundle.derived)
+    namespace.path, namespace.kernels = path, kernels
+    namespace.registrations = Registrations(module["_OPS"], find_derived)
+
+
+def _load_derived(descriptions: Mapping[str, str], names: list[str]) -> Mapping[str, Any]:
+    """Each is a library of its own, so a backward pass builds only what the gradients asked for need."""
+
+    def load(name: str) -> Any:
+        library = load_description(_generator.Description(_DERIVED + name, f"<{name}>", descriptions[name].encode()))
+        return getattr(library, name).default
+
+    if missing := [name for name in names if name not in _derived]:
+        with ThreadPoolExecutor(max(job_limit() // 2, 1)) as pool:
+            _derived.update(zip(missing, pool.map(load, missing), strict=True))
+    return _derived

@@ -27,7 +27,14 @@ _NORMAL_VERSION = r"N(\.N)*((a|b|rc)N)?(\.postN)?(\.devN)?(\+[a-z0-9]+(\.[a-z0-9
 _MANYLINUX = {28: (24, 11), 31: (28, 12), 34: (29, 13), 35: (30, 13), 39: (33, 15)}
 
 
-def build_wheel(description: _generator.Description, directory: Path, architectures: str, version: str) -> Path:
+def build_wheel(
+    description: _generator.Description,
+    directory: Path,
+    architectures: str,
+    version: str,
+    *,
+    with_backward: bool = True,
+) -> Path:
     if not re.fullmatch(_NORMAL_VERSION, version):
         raise BuildError(f"'{version}' is not a version in Python's normal form, such as 1.2.0, 2.0rc1 or 1.0+cu13")
     bundle = _generator.bundle(description, "stable")
@@ -37,9 +44,10 @@ def build_wheel(description: _generator.Description, directory: Path, architectu
         raise BuildError(f"a wheel needs the stable ABI of PyTorch 2.10 or later, but this is {torch.__version__}")
     toolchain = _choose_toolchain(architectures)
     library = built_library(bundle, toolchain, for_wheel=True).content
+    backward = [_build_backward(bundle, toolchain)] if with_backward and bundle.derived else []
 
     name = re.sub("_+", "_", bundle.library).rstrip("_").lower()
-    tag = f"py3-none-{platform_tag(library)}"
+    tag = f"py3-none-{platform_tag(b''.join([library, *backward]))}"
     info = f"{name}-{version}.dist-info"
     cuda = "{}.{}".format(*toolchain.toolkit.release) if toolchain.toolkit else None
     build = {
@@ -50,12 +58,21 @@ def build_wheel(description: _generator.Description, directory: Path, architectu
     }
     files = {path: text.encode() for path, text in bundle.files.items() if path.startswith(f"{bundle.library}/")}
     files[f"{bundle.library}/_C.so"] = library
+    files |= {f"{bundle.library}/_backward.so": each for each in backward}
     files[f"{bundle.library}/_opforge_build.json"] = json.dumps(build).encode()
     files[f"{info}/METADATA"] = _metadata(bundle, name, version, toolchain).encode()
     files[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\n{_GENERATOR}\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
     path = directory / f"{name}-{version}-{tag}.whl"
     _publish(path, _archive(files, f"{info}/RECORD"))
     return path
+
+
+def _build_backward(bundle: _generator.Bundle, toolchain: Toolchain) -> bytes:
+    path = f"backward/{bundle.derived_library}.op"
+    derived = _generator.bundle(
+        _generator.Description(bundle.derived_library, path, bundle.files[path].encode()), "stable"
+    )
+    return built_library(derived, toolchain, for_wheel=True).content
 
 
 def _choose_toolchain(architectures: str) -> Toolchain:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from opforge._reference.awkward import awkward_calls
-from support import DEFINITIONS, ROOT, run_python
+from support import DEFINITIONS
 from torch import bfloat16, float32, int8
 from torch.utils._pytree import tree_map_only
 
@@ -81,19 +81,6 @@ def test_runs_on_its_tensors_device_and_leaves_the_current_one(on_gpu):
         result, current = pool.submit(lambda: (gemm(a, a.T), torch.cuda.current_device())).result()
     assert (result.device, current) == (device, 0)
     assert torch.equal(result.double(), a.double() @ a.T.double())
-
-
-def test_backward_raises_rather_than_leave_a_gradient_out(on):
-    """In a process of its own, because pytest resets the warning filters for each test."""
-    code = """
-import sys, pytest, torch
-from support import Bench
-x = torch.ones(4, device=sys.argv[2], requires_grad=True)
-loss = (Bench(*sys.argv[1:]).pointwise.gelu(x) + x).sum()
-with pytest.raises(UserWarning, match="pointwise::gelu: an autograd kernel was not registered"):
-    loss.backward()
-"""
-    run_python(code, on.binding, on.device, PYTHONPATH=ROOT / "tests")
 
 
 @pytest.mark.parametrize("library", DEFINITIONS)

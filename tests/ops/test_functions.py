@@ -1,19 +1,13 @@
 """The function table and the conversions, on ordinary values and on the edges of each dtype."""
 
 import math
-import re
 
 import pytest
 import torch
-from support import DESCRIPTIONS
+from support import choices_of
 from torch import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, float64, int32, int64
 
 EDGES = [0.0, -0.0, 0.5, 1.5, -2.5, 1e-30, 1e-42, 3.0, -3.0, 6.0, 20.0, 90.0, -110.0, 1e30, -1e30, math.inf, math.nan]
-
-
-def choices_of(op):
-    body = DESCRIPTIONS["functions"].text.decode().split(f"def {op}(")[1].split("def ")[0]
-    return range(len(re.findall(r"which == \d+", body)) + 1)
 
 
 @pytest.mark.parametrize("dtype", [float32, float64])

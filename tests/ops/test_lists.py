@@ -49,6 +49,13 @@ def test_a_graph_replays_with_new_inputs(on_gpu, family):
     assert_exact(results, a, b, c)
 
 
+def test_a_lazily_negated_item_of_an_optional_list(on):
+    x, w = on.random(int8, 3, 4), on.random(int8, 6, 4)
+    shift = torch.randn(3, dtype=torch.complex64, device=on.device).conj().imag
+    assert shift.is_neg()
+    on.check("fused.listed", [x], [w], on.random(float32), [shift])
+
+
 def test_empty_lists_beside_a_shared_tensor(on):
     assert on.fused.listed([], [], on.random(float32)) == ([], [])
 

@@ -3,12 +3,11 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 import torch
 from opforge import _generator
-from support import DESCRIPTIONS, ROOT, run_python, write_script
+from support import DESCRIPTIONS, ROOT, pip_install, run_python, write_script
 
 PLAIN_LOAD = """
 import sys
@@ -48,11 +47,6 @@ def test_a_plain_sm_90_build_runs_and_says_once_what_would_be_faster(tmp_path, b
     assert done.stderr.count("build with TORCH_CUDA_ARCH_LIST=9.0a") == 1
 
 
-def pip_install(source, target):
-    command = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
-    subprocess.run([*command, "--target", target, source], check=True, cwd=target.parent)
-
-
 def test_pip_installs_a_project_that_needs_no_opforge(tmp_path):
     _generator.generate(DESCRIPTIONS["mylib"], "stable", tmp_path / "project")
     pip_install(tmp_path / "project", tmp_path / "site")
@@ -64,6 +58,9 @@ a = torch.ones(2, 3, dtype=torch.int8)
 assert mylib.gemm is torch.ops.mylib.gemm
 assert mylib.gemm(a, a.T).tolist() == [[3, 3], [3, 3]]
 assert mylib.gemm(a.to("meta"), a.T.to("meta")).shape == (2, 2)
+x = torch.ones(2, 3, dtype=torch.float16, requires_grad=True)
+mylib.gemm(x, x.T, alpha=3).sum().backward()
+assert x.grad.unique().item() == 12
 """
     run_python(code, PYTHONPATH=tmp_path / "site")
     assert (tmp_path / "site" / "mylib" / "__init__.pyi").exists()
@@ -119,3 +116,4 @@ sys.exit(opforge._cli.main(["generate", sys.argv[2], "-o", sys.argv[1] + "/out"]
     run_python(code, tmp_path, ROOT / "ops" / "mylib.op", PYTHONPATH=tmp_path / "site")
     assert (tmp_path / "out" / "opforge_runtime" / "cuda" / "sm90_gemm.cuh").exists()
     assert (tmp_path / "site" / "bin" / "opforge").exists()
+    assert (tmp_path / "site" / "opforge" / "nn" / "layers.op").read_bytes() == DESCRIPTIONS["layers"].text

@@ -73,6 +73,10 @@ for device in ["cpu", "meta", *["cuda"] * torch.cuda.is_available()]:
     product = torch.ops.shipped.gemm(a, a.T)
     assert product.shape == (2, 2) and (device == "meta" or product.unique().item() == 300 * 128**2)
 assert shipped.halve(torch.ones(1)).item() == 0.5
+assert "shipped/_backward.so" not in open("/proc/self/maps").read()
+x = torch.ones(1, requires_grad=True, device=device.replace("meta", "cpu"))
+shipped.halve(x).backward()
+assert x.grad.item() == 0.5
 """
     done = run_clean(site, code)
     assert done.returncode == 0, done.stderr
@@ -164,6 +168,17 @@ def test_bad_options_are_named(tmp_path, capsys, nvcc, options, message):
     assert make_wheel(tmp_path, *options) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "dist").exists()
+
+
+def test_a_wheel_without_its_backward_says_so(tmp_path):
+    assert make_wheel(tmp_path, "--arch", "cpu", "--no-backward") == 0
+    zipfile.ZipFile(next((tmp_path / "dist").iterdir())).extractall(tmp_path / "site")
+    code = """
+import pytest, shipped, torch
+with pytest.raises(RuntimeError, match="shipped was built for inference alone"):
+    shipped.halve(torch.ones(1, requires_grad=True)).backward()
+"""
+    run_python(code, PYTHONPATH=tmp_path / "site")
 
 
 def test_a_name_that_could_never_be_imported_is_refused(tmp_path, capsys):

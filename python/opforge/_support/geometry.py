@@ -1,5 +1,17 @@
-def _convolve(op: str, kind: str, groups: int, **given: _Sequence[int]) -> tuple[int, ...]:
-    """The result's shape, by the rules of opforge_runtime/core/geometry.h."""
+"""A convolution's sizes and layout, for match functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from .model import Geometry
+
+
+def convolve(op: str, kind: str, groups: int, **given: Sequence[int]) -> Geometry:
+    """By the rules of opforge_runtime/core/geometry.h."""
 
     def require(holds: bool, rule: str) -> None:
         if not holds:
@@ -15,7 +27,7 @@ def _convolve(op: str, kind: str, groups: int, **given: _Sequence[int]) -> tuple
     require(all(width >= 0 for width in given.get("pad", ())), "pad must be at least 0")
 
     sizes = []
-    for axis, (tap, stride, dilation) in enumerate(zip(taps, given["stride"], given["dilation"])):
+    for axis, (tap, stride, dilation) in enumerate(zip(taps, given["stride"], given["dilation"], strict=True)):
         reach = dilation * (tap - 1) + 1
         padding = 2 * given["padding"][axis] if "padding" in given else reach - 1
         require(tap > 0 and stride > 0 and dilation > 0 and padding >= 0, "a parameter is too small")
@@ -31,22 +43,21 @@ def _convolve(op: str, kind: str, groups: int, **given: _Sequence[int]) -> tuple
             require(output is None or output[2 + axis] == sizes[-1], f"grad_output must have size {sizes[-1]}")
         require(sizes[-1] > 0 or (image is not None and reach == 1), "the result would be empty")
 
-    if kind in ("InputGradient", "WeightGradient"):
-        return tuple(given["image" if kind == "InputGradient" else "filter"])
-    return (batch, filters if kind == "Forward" else group_channels * groups, *sizes)
+    image = (batch, group_channels * groups, *sizes) if image is None else image
+    return Geometry(kind, groups, image, given["filter"], output or (batch, filters, *sizes), given)
 
 
-def _size_if_given(*places: tuple[_Tensor | None, int]) -> _Any:
+def size_if_given(*places: tuple[Tensor | None, int]) -> Any:
     return next((t.shape[axis] for t, axis in places if t is not None and t.dim() >= -axis), None)
 
 
-def _check_derived(op: str, name: str, given: int | None, derived: int) -> int:
+def check_derived(op: str, name: str, given: int | None, derived: int) -> int:
     if given is not None and given != derived:
         raise RuntimeError(f"{op}: {name} must be {derived}, which the convolution gives, got {given}")
     return derived
 
 
-def _suggests_channels_last(tensor: _Tensor, axes: str) -> bool:
+def suggests_channels_last(tensor: Tensor, axes: str) -> bool:
     """The rule of suggests_channels_last in opforge_runtime/core/conv_layout.h."""
     if "@" in axes:
         return True

@@ -1,0 +1,28 @@
+// The ways in which an op's work comes apart into independent calls, for vmap and for sharding.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "plan/fusion.h"
+
+namespace opforge::gen {
+
+// Cutting these parameters along these named axes cuts each result along its own.
+struct Split {
+  std::map<size_t, int> axes;
+  std::vector<int> result_axes;
+};
+
+std::vector<Split> find_splits(const Definition& definition, const Fusion& fusion);
+
+// Cutting the operands along what is summed gives results that add up to the whole, if `absent` are left out.
+struct SumSplit {
+  std::map<size_t, int> axes;
+  std::vector<size_t> absent;
+};
+
+std::optional<SumSplit> find_sum_split(const Definition& definition, const Fusion& fusion);
+
+}  // namespace opforge::gen
