@@ -1,0 +1,103 @@
+"""What the layers share: a weight in 8 bits with a scale for each output channel, and how that is stored."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._generator import Description
+from .._loader import load_description
+
+LARGEST = {torch.int8: 127.0, torch.float8_e4m3fn: 448.0}
+LEAST_RANGE = 1e-12  # keeps a scale above 0
+
+
+@functools.cache
+def _load_ops() -> None:
+    load_description(replace(Description.from_file(Path(__file__).with_name("layers.op")), library="opforge_nn"))
+
+
+def to_eight_bits(scaled: Tensor, dtype: torch.dtype) -> Tensor:
+    """As the ops convert."""
+    return scaled.round().clamp(-128, 127).to(dtype) if dtype == torch.int8 else scaled.clamp(-448, 448).to(dtype)
+
+
+class QuantisedModule(torch.nn.Module):
+    _version = 1  # of the state dict
+
+    weight: Tensor
+    weight_scale: Tensor
+    bias: Tensor | None
+
+    def __init__(self, weight: Tensor, bias: bool) -> None:
+        super().__init__()
+        _load_ops()
+        self.register_buffer("weight", weight)
+        self.register_buffer("weight_scale", torch.ones(len(weight), dtype=torch.float32, device=weight.device))
+        self.register_buffer("bias", torch.zeros_like(self.weight_scale) if bias else None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _load_ops()
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+
+    @torch.no_grad()
+    def _take_values(self, weight: Tensor, bias: Tensor | None) -> None:
+        if not weight.is_meta and not weight.isfinite().all():
+            raise ValueError("a weight that holds NaN or infinity cannot be quantised")
+        wide = weight.float()
+        self.weight_scale.copy_(wide.abs().flatten(1).amax(1).clamp(min=LEAST_RANGE**2) / LARGEST[self.weight.dtype])
+        self.weight.copy_(to_eight_bits(wide / self.weight_scale.view(-1, *[1] * (wide.dim() - 1)), self.weight.dtype))
+        if self.bias is not None and bias is not None:
+            self.bias.copy_(bias)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """`model.half()` would round the scales and widen an fp8 weight, so floats pass through it as integers."""
+
+        def keeping_dtype(tensor: Tensor) -> Tensor:
+            bits = torch.int8 if tensor.element_size() == 1 else torch.int32
+            return fn(tensor.view(bits)).view(tensor.dtype)
+
+        return super()._apply(keeping_dtype, recurse)  # type: ignore[no-untyped-call]
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
+        errors: list[str] = rest[-1]
+        stored = state.get(f"{prefix}weight", self.weight)
+        if (metadata.get("version") or 1) > self._version:
+            errors.append(f"{prefix}weight was saved by a newer opforge; upgrade it")
+        elif stored.dtype != self.weight.dtype:  # PyTorch would cast it without a word
+            errors.append(
+                f"{prefix}weight must be {self.weight.dtype}, got {stored.dtype}; "
+                "load float weights before converting, and quantised ones into a model converted the same way"
+            )
+        else:
+            super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+    def _result_dtype(self, x: Tensor) -> torch.dtype:
+        return (
+            torch.get_autocast_dtype(x.device.type)
+            if x.device.type != "meta" and torch.is_autocast_enabled(x.device.type)
+            else x.dtype
+        )
+
+    def _without_gradient(self, result: Tensor, x: Tensor) -> Tensor:
+        if not (torch.is_grad_enabled() and x.requires_grad):
+            return result
+        return _NoDerivative.apply(result, x, type(self).__name__)  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _NoDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: Tensor, _x: Tensor, name: str) -> Tensor:
+        ctx.layer = name
+        ctx.mark_dirty(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *_grads: Tensor) -> None:
+        raise RuntimeError(
+            f"opforge.nn.{ctx.layer} rounds its input, and has no derivative; run it under torch.no_grad()"
+        )
