@@ -71,8 +71,15 @@ def test_gradients(on, library, definition):
 
 
 @pytest.mark.parametrize(("library", "definition"), READY_MADE)
-def test_opcheck(on, library, definition):
+def test_opcheck(on, library, definition, monkeypatch):
+    # opcheck compares arguments with allclose and adds up results with sum, and PyTorch has neither for fp8.
+    def widened(tensor):
+        return tensor.float() if tensor.element_size() == 1 else tensor
+
+    allclose, total = torch.allclose, torch.Tensor.sum
+    monkeypatch.setattr(torch, "allclose", lambda a, b, **options: allclose(widened(a), widened(b), **options))
+    monkeypatch.setattr(torch.Tensor, "sum", lambda self, *rest, **options: total(widened(self), *rest, **options))
+
     arguments = list(calls_of(library, definition, on.device))[1]
     op = getattr(getattr(on, library), definition.name).default
-    positional = [arguments.get(p.name, None if p.kind == "tensor" else p.default) for p in definition.parameters]
-    assert set(torch.library.opcheck(op, tuple(positional)).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(op, (), arguments).values()) == {"SUCCESS"}
