@@ -11,7 +11,7 @@ constexpr int kRunPositions = 8;
 constexpr int kSegmentTaps = 4;
 
 // A filter's gradient keeps a sum for each tap rather than each position, so it has room for longer segments.
-constexpr int gradient_segment_taps(int taps) { return taps <= 3 ? 3 : taps <= 5 ? 5 : 7; }
+OPFORGE_HOST_DEVICE constexpr int gradient_segment_taps(int taps) { return taps <= 3 ? 3 : taps <= 5 ? 5 : 7; }
 
 // A block is a few vectors of channels by slots, each of which takes a run or a segment.
 constexpr int kBlockVectors = 8;
@@ -36,7 +36,8 @@ struct Layout {
 
   constexpr Layout() = default;
 
-  constexpr Layout(const int* positions, const int* terms, const Slide& width, int channels, bool sums_positions)
+  OPFORGE_HOST_DEVICE constexpr Layout(const int* positions, const int* terms, const Slide& width, int channels,
+                                       bool sums_positions)
       : channel_blocks(ceil_div(channels, kBlockChannels)),
         filter_width(terms[2]),
         tap_step(width.stride % width.dilation == 0 ? smaller(width.stride / width.dilation, terms[2]) : terms[2]),

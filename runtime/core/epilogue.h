@@ -124,6 +124,7 @@ struct Nth {
   static constexpr int kIndex = kNumber;
 };
 
+// Not for kernels: NVRTC takes a lambda with an auto parameter for host code.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
 #endif

@@ -59,8 +59,7 @@ OPFORGE_DEVICE void load_pixels(Vector<typename Product::A> (&pixels)[kPixels], 
 #pragma unroll
   for (int i = 0; i < kPixels; ++i) {
     pixels[i] = {};
-    if (at[2] + static_cast<unsigned>(i) * width.stride < row_size)
-      pixels[i] = *vector_at(corner.pixel, step, i);
+    if (at[2] + static_cast<unsigned>(i) * width.stride < row_size) pixels[i] = *vector_at(corner.pixel, step, i);
   }
 
   if (!matrix.patches.has_fill || !slides[0].has_value_at(at[0]) || !slides[1].has_value_at(at[1])) return;

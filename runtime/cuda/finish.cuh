@@ -124,11 +124,25 @@ OPFORGE_DEVICE void finish_mapped_patch(const GemmTask<Epilogue>& task, BatchInd
   }
 }
 
+// A lane has `rows` of the patch's `sums`, down one column.
+template <int kResult = 0, typename Epilogue, typename Accumulator>
+OPFORGE_DEVICE void finish_results(const GemmTask<Epilogue>& task, BatchIndex batch, int first_row, int rows,
+                                   int first_column, const Accumulator* patch, const Accumulator* sums) {
+  using Inputs = typename Epilogue::Inputs;
+  if constexpr (Epilogue::Product::kReadsPatches) {
+    finish_mapped_patch<kResult>(task, batch, first_row, first_column, patch);
+  } else if (rows > 0) {
+    const int column = first_column + lane_index() % (kPatchColumns / Epilogue::Product::kCount);
+    finish_column<kResult>(Inputs{}, typename Inputs::Positions{}, task.output, batch, first_row, rows, column, sums);
+  }
+  if constexpr (kResult + 1 < kResultCount<Epilogue>)
+    finish_results<kResult + 1>(task, batch, first_row, rows, first_column, patch, sums);
+}
+
 // The whole warp calls this after staging; on return the patch may be staged again.
 template <typename Epilogue, typename Accumulator>
 OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& work, int first_row, int first_column,
                                  const Accumulator* patch) {
-  using Inputs = typename Epilogue::Inputs;
   constexpr int kProducts = Epilogue::Product::kCount;
   constexpr int kColumns = kPatchColumns / kProducts;
   constexpr int kRows = kPatchRows / kProducts;  // a pair's patch is half as wide, so two lanes share a column
@@ -150,14 +164,7 @@ OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& wor
         task.partials[(first + i / kProducts * task.shape.n) * kProducts + i % kProducts] = held[i];
     }
   } else {
-    for_each_result<Epilogue>([&](auto nth) {
-      if constexpr (Epilogue::Product::kReadsPatches) {
-        finish_mapped_patch<decltype(nth)::kIndex>(task, work.batch, first_row, first_column, patch);
-      } else if (rows > 0) {
-        finish_column<decltype(nth)::kIndex>(Inputs{}, typename Inputs::Positions{}, task.output, work.batch,
-                                             first_row + lane_row, rows, column, sums);
-      }
-    });
+    finish_results(task, work.batch, first_row + lane_row, rows, first_column, patch, sums);
   }
   __syncwarp();
 }

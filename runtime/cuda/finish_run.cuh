@@ -105,14 +105,13 @@ OPFORGE_DEVICE void finish_runs(InputList<In...>, Indices<kPosition...>, const G
 }
 
 // `displace(index)` says where each row of `sums` lies from the position `corner`. The result is never scattered.
-template <typename Epilogue, typename Sum, int kRows, int kLength, typename Displace>
+template <int kResult = 0, typename Epilogue, typename Sum, int kRows, int kLength, typename Displace>
 OPFORGE_DEVICE void finish_runs(const GemmOutput<Epilogue>& output, const Odometer::Digits& corner,
                                 const ColumnRun& run, const Sum (&sums)[kRows][kLength], Displace displace) {
   using Inputs = typename Epilogue::Inputs;
   if (run.count <= 0) return;
-  for_each_result<Epilogue>([&](auto nth) {
-    finish_runs<decltype(nth)::kIndex>(Inputs{}, typename Inputs::Positions{}, output, corner, run, sums, displace);
-  });
+  finish_runs<kResult>(Inputs{}, typename Inputs::Positions{}, output, corner, run, sums, displace);
+  if constexpr (kResult + 1 < kResultCount<Epilogue>) finish_runs<kResult + 1>(output, corner, run, sums, displace);
 }
 
 }  // namespace opforge

@@ -60,6 +60,7 @@ OPFORGE_DEVICE void compute_tile(const Arguments<Epilogue>& arguments, const Wor
   ALoader a(arguments.a, work.batch, work.row, task.end_row(work), first_k);
   BLoader b(arguments.b[0], work.batch, work.column, task.shape.n, first_k);
   BLoader second_b(arguments.b[kProducts - 1], work.batch, work.column, task.shape.n, first_k);
+  int64_t k_left = task.end_k(work) - first_k;
 
   // The loop starts a step early, to fill the first stage.
   Accumulator sums[Tile::kLaneRows][Tile::kLaneColumns] = {};
@@ -67,8 +68,8 @@ OPFORGE_DEVICE void compute_tile(const Arguments<Epilogue>& arguments, const Wor
   for (int step = -1; step < work.steps; ++step) {
     const bool more = step + 1 < work.steps;
     if (more) {
-      const int64_t done = first_k + int64_t{step + 1} * BLoader::kStepElements;
-      const auto depth = static_cast<int>(smaller<int64_t>(task.end_k(work) - done, BLoader::kStepElements));
+      const auto depth = static_cast<int>(smaller<int64_t>(k_left, BLoader::kStepElements));
+      k_left -= BLoader::kStepElements;
       a.fetch(depth);
       b.fetch(depth);
       if constexpr (kProducts == 2) second_b.fetch(depth);
@@ -128,7 +129,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   const Problems<Epilogue, Arguments<Epilogue>>& problems = kernel;
   await_previous_kernel();
   const auto own = assign(problems, blockIdx.x);
-  if (own.work.steps >= 0) compute_tile<Tile>(own.arguments, own.work);
+  if (Epilogue::Product::kRagged != Ragged::kRows || own.work.steps >= 0) compute_tile<Tile>(own.arguments, own.work);
 }
 
 }  // namespace simt

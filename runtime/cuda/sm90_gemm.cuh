@@ -84,6 +84,15 @@ OPFORGE_DEVICE void gather(const Gemm<Epilogue, Tile>& kernel, Ring<Tile> ring, 
   sm80::wait_for_copies<0>();
 }
 
+template <int kResult = 0, typename Epilogue, typename Sums>
+OPFORGE_DEVICE void store_results(const Arguments<Epilogue>& arguments, const Strip& strip, int rows, const Sums& sums,
+                                  uint8_t* staging, int& turn) {
+  using Inputs = typename Epilogue::Inputs;
+  store_strip<kResult>(Inputs{}, typename Inputs::Positions{}, arguments, strip, rows, sums, staging, turn);
+  if constexpr (kResult + 1 < kResultCount<Epilogue>)
+    store_results<kResult + 1>(arguments, strip, rows, sums, staging, turn);
+}
+
 template <typename Epilogue, typename Tile>
 OPFORGE_DEVICE void consume(const Gemm<Epilogue, Tile>& kernel, Ring<Tile> ring, int warp, uint8_t* staging) {
   using Product = typename Epilogue::Product;
@@ -112,10 +121,7 @@ OPFORGE_DEVICE void consume(const Gemm<Epilogue, Tile>& kernel, Ring<Tile> ring,
       finish_fragments<Tile::kColumns / kPatchColumns>(task, work, strip.row, strip.column, sums,
                                                        reinterpret_cast<Accumulator*>(staging));
     } else if (strip.row < task.end_row(work)) {
-      for_each_result<Epilogue>([&](auto nth) {
-        store_strip<decltype(nth)::kIndex>(Inputs{}, typename Inputs::Positions{}, arguments, strip,
-                                           task.end_row(work) - strip.row, sums, staging, turn);
-      });
+      store_results(arguments, strip, task.end_row(work) - strip.row, sums, staging, turn);
     }
   });
   __syncwarp();

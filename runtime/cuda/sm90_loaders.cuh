@@ -80,28 +80,35 @@ class RowCopier {
     const int first = step * (kLineBytes / int{sizeof(T)}) + byte / int{sizeof(T)};
     const int bytes = smaller<int>(larger(k - first, 0), 16 / sizeof(T)) * sizeof(T);
     const auto* column = reinterpret_cast<const uint8_t*>(static_cast<const T*>(table_.data) + (bytes > 0 ? first : 0));
-    const auto pitch = static_cast<uint32_t>(table_.row_stride * sizeof(T));
     const uint32_t places[2] = {panel + swizzled(lane_index() / 8, byte), panel + swizzled(lane_index() / 8 + 4, byte)};
-    const auto for_each_row = [&](const auto& copy) {
-#pragma unroll
-      for (int i = 0; i < kPasses; ++i) {
-        // Or the compiler would keep all the addresses, for which the producers lack the registers.
-        int row = rows_[i];
-        asm volatile("" : "+r"(row));
-        copy(places[i % 2] + i / 2 * 8 * kLineBytes, column + uint64_t{pitch} * static_cast<uint32_t>(larger(row, 0)),
-             row >= 0);
-      }
-    };
     // One warp must keep up with the tensor cores, and a copy of part of 16 bytes takes three times the instructions.
     if ((step + 1) * (kLineBytes / int{sizeof(T)}) <= k) {
-      for_each_row([](uint32_t to, const void* from, bool exists) { sm80::copy_async_or_zero(to, from, exists); });
+      copy_rows<true>(places, column, bytes);
     } else {
-      for_each_row([&](uint32_t to, const void* from, bool exists) { sm80::copy_async(to, from, exists ? bytes : 0); });
+      copy_rows<false>(places, column, bytes);
     }
   }
 
  private:
   static constexpr int kPasses = kPanelLines / 4;
+
+  template <bool kIsWhole>
+  OPFORGE_DEVICE void copy_rows(const uint32_t (&places)[2], const uint8_t* column, int bytes) const {
+    const auto pitch = static_cast<uint32_t>(table_.row_stride * sizeof(T));
+#pragma unroll
+    for (int i = 0; i < kPasses; ++i) {
+      // Or the compiler would keep all the addresses, for which the producers lack the registers.
+      int row = rows_[i];
+      asm volatile("" : "+r"(row));
+      const uint32_t to = places[i % 2] + i / 2 * 8 * kLineBytes;
+      const uint8_t* from = column + uint64_t{pitch} * static_cast<uint32_t>(larger(row, 0));
+      if constexpr (kIsWhole) {
+        sm80::copy_async_or_zero(to, from, row >= 0);
+      } else {
+        sm80::copy_async(to, from, row >= 0 ? bytes : 0);
+      }
+    }
+  }
 
   const Matrix& table_;
   int rows_[kPasses];

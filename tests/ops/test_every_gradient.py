@@ -23,11 +23,21 @@ def on(on_stable):
     return on_stable
 
 
+def round_coarse_operands(definition, arguments):
+    """How fp8 and tf32 sums round depends on the kernel; sums of small whole numbers are exact on all."""
+    for tensor in filter(torch.is_tensor, tree_flatten(arguments)[0]):
+        is_fp8_operand = definition.product_operand and tensor.element_size() == 1
+        if tensor.is_floating_point() and (is_fp8_operand or definition.precision == "tf32"):
+            stored = tensor.new_empty(0).set_(tensor.untyped_storage())
+            stored.copy_(stored.float().round())
+
+
 def calls_of(library, definition, device):
     for arguments in awkward_calls(definition, list(definition.variants())[-1], device):
         if all(
             call.definition is definition for call in match_each(DEFINITIONS[library], definition.name, **arguments)
         ):
+            round_coarse_operands(definition, arguments)
             yield differentiable(definition, arguments)
 
 

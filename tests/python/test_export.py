@@ -95,6 +95,8 @@ def test_nvrtc_compiles_every_function_and_kind_of_kernel(tmp_path, nvcc):
         compile_with_nvrtc(includes, tmp_path / name, "compute_80")
     directory = export(CALLS, tmp_path / "calls", "8.0")
     compile_with_nvrtc((directory / "export_calls.cu").read_text(), directory, "compute_80")
+    hopper = export(CALLS, tmp_path / "hopper", "9.0")
+    compile_with_nvrtc((hopper / "export_calls.cu").read_text(), hopper, "compute_90a")
     assert build_program(CALLS.with_suffix(".cpp"), directory).exists()
 
 

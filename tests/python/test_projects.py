@@ -65,10 +65,11 @@ assert x.grad.unique().item() == 12
     run_python(code, PYTHONPATH=tmp_path / "site")
     assert (tmp_path / "site" / "mylib" / "__init__.pyi").exists()
 
-    symbols = subprocess.check_output(
-        ["nm", "-DC", "--defined-only", *(tmp_path / "site").glob("mylib/*.so")], text=True
-    )
-    assert not [line for line in symbols.splitlines() if line.split(maxsplit=2)[2].startswith("opforge::")]
+    libraries = list((tmp_path / "site").glob("mylib/*.so"))
+    assert len(libraries) == 2  # the ops and their backward
+    for library in libraries:
+        symbols = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
+        assert not [line for line in symbols.splitlines() if line.split(maxsplit=2)[2].startswith("opforge::")]
 
 
 def test_installing_again_without_ninja_builds_again(tmp_path, monkeypatch):
