@@ -69,7 +69,8 @@ TEST_CASE("no kernel source sees PyTorch, and no file names a path", "[generator
   for (const auto& [path, text] : generate(read_from_repository("ops/dense.op"))) {
     INFO(path);
     CHECK_FALSE(contains(text, OPFORGE_ROOT));
-    if (path == "lib.cpp" || path.starts_with("opforge_runtime/torch/")) continue;
+    const bool is_binding = path == "lib.cpp" || path == "backward/lib_opforge_backward.cpp";
+    if (is_binding || path.starts_with("opforge_runtime/torch/")) continue;
     for (const char* include : {"#include <torch", "#include <ATen", "#include <c10", "/torch/"}) {
       CHECK_FALSE(contains(text, include));
     }
