@@ -50,9 +50,9 @@ def autograd_kernel(op: Op, find_ops: FindOps) -> Callable[..., Any]:
             with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd():
                 return redispatch(keyset & _BELOW_AUTOGRAD, *positional, **named)
 
-        tensors = list(_tensors_in(op.bind(positional, named)))
+        arguments = op.bind(positional, named)
         with _within_one_transform():
-            flat = super(torch.autograd.Function, node).apply(op, find_ops, run, op.bind(positional, named), *tensors)
+            flat = super(torch.autograd.Function, node).apply(op, find_ops, run, arguments, *_tensors_in(arguments))
         return op.pack([flat[i : i + op.result_count] for i in range(0, len(flat), op.result_count)])
 
     return kernel
