@@ -12,11 +12,12 @@ namespace opforge::gen {
 namespace {
 
 constexpr std::string_view kUsage =
-    "usage: opforge-gen check    LIBRARY LABEL BINDING      < description\n"
-    "       opforge-gen bundle   LIBRARY LABEL BINDING      < description\n"
-    "       opforge-gen generate LIBRARY LABEL BINDING DIR  < description\n"
+    "usage: opforge-gen check    LIBRARY LABEL BINDING     [TUNED...] < description\n"
+    "       opforge-gen bundle   LIBRARY LABEL BINDING     [TUNED...] < description\n"
+    "       opforge-gen generate LIBRARY LABEL BINDING DIR [TUNED...] < description\n"
     "       opforge-gen place    OWNER FROM DIR\n"
-    "BINDING is libtorch, stable or driver. place copies finished files, as carefully as generate writes its own.\n";
+    "BINDING is libtorch, stable or driver, and TUNED is an entry of a tuning file.\n"
+    "place copies finished files, as carefully as generate writes its own.\n";
 
 enum ExitCode { kSuccess = 0, kBadDescription = 1, kBadUsage = 2, kBadFile = 3, kOurBug = 4 };
 
@@ -26,7 +27,8 @@ ExitCode run(const Strings& words) {
     return kSuccess;
   }
   const bool generates = !words.empty() && words[0] == "generate";
-  if (words.size() != (generates ? 5 : 4) || !is_one_of(words[0], "check bundle generate") ||
+  const int fixed_words = generates ? 5 : 4;
+  if (std::ssize(words) < fixed_words || !is_one_of(words[0], "check bundle generate") ||
       !is_one_of(words[3], "libtorch stable driver")) {
     std::cerr << kUsage;
     return kBadUsage;
@@ -40,7 +42,7 @@ ExitCode run(const Strings& words) {
     const Binding binding = words[3] == "stable"   ? Binding::kStable
                             : words[3] == "driver" ? Binding::kDriver
                                                    : Binding::kLibtorch;
-    const auto [library, ops, files] = compile(words[1], source, binding);
+    const auto [library, ops, files] = compile(words[1], source, binding, {words.begin() + fixed_words, words.end()});
     if (generates) {
       write_project(words[4], library.name, files);
     } else {

@@ -5,6 +5,7 @@
 
 #include "check/library.h"
 #include "emit/export.h"
+#include "plan/tuning.h"
 #include "syntax/parser.h"
 
 namespace opforge::gen {
@@ -16,9 +17,10 @@ struct Compiled {
 };
 
 // Throws DescriptionError for any mistake in the description.
-inline Compiled compile(const std::string& name, const Source& source, Binding binding) {
+inline Compiled compile(const std::string& name, const Source& source, Binding binding, const Strings& tuning = {}) {
   const syntax::File tree = parse(source);
   Library library = check_library(name, tree);
+  apply_tuning(library, tuning);
   std::vector<PlannedOp> ops = plan_ops(library);
   Files files = binding == Binding::kDriver ? emit_export(library, ops) : emit_project(library, ops, binding);
   return {std::move(library), std::move(ops), std::move(files)};

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "check/body.h"
+#include "check/options.h"
 #include "check/signature.h"
 #include "check/typing.h"
 #include "support/limits.h"
@@ -46,6 +47,7 @@ Definition check_definition(const syntax::Function& function, const DTypeVariabl
                            .docstring = function.docstring,
                            .signature = check_signature(function, variables)};
   definition.body = check_body(function, definition.signature, variables);
+  check_pin(definition);
   definition.variants = type_variants(definition, variables, room);
   for (const syntax::Statement& statement : function.body) definition.quoted_body.push_back(syntax::print(statement));
   return definition;

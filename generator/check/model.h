@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -63,6 +64,33 @@ struct SizeSource {
 
 enum class Precision { kDefault, kTf32, kFast };
 
+using Pair = std::array<int, 2>;
+
+// What @options(...) says.
+struct Options {
+  Precision precision = Precision::kDefault;
+  bool is_batch_invariant = false;
+  Pair tile = {};  // these three pin the kernel, unless they are 0
+  Pair cluster = {};
+  int splits = 0;
+  std::map<std::string, Span> spans;  // of those that were given
+
+  bool pins() const { return tile[0] > 0 || cluster[0] > 0 || splits > 0; }
+};
+
+// An entry of a tuning file: the kernel that was fastest for one problem on one GPU.
+struct TunedKernel {
+  int multiprocessors = 0;
+  int m = 0;
+  int n = 0;
+  int64_t k = 0;
+  int batches = 0;
+  std::string family;
+  Pair tile = {};
+  Pair cluster = {};
+  int splits = 0;
+};
+
 struct DeclaredResult {
   TypeName type;
   std::optional<Shape> shape;  // if it was written
@@ -72,8 +100,7 @@ struct Signature {
   std::vector<Parameter> parameters;
   std::vector<SizeSource> sizes;
   std::vector<syntax::Name> unfixed_sizes;  // only a convolution can give these a value
-  Precision precision = Precision::kDefault;
-  Span precision_span;
+  Options options;
   std::vector<DeclaredResult> results;  // none for -> None
   Span result_span;
 
@@ -223,6 +250,7 @@ struct Variant {
   Number scalar = Number::kInteger;  // what Scalar arguments are
   Precision precision = Precision::kDefault;
   std::vector<ValueType> types;  // by ValueId
+  std::vector<TunedKernel> tuned;
 
   const DType& dtype_of(const TypeName& type) const {
     return type.dtype != nullptr ? *type.dtype : *choices.at(type.variable);
@@ -245,6 +273,14 @@ struct Definition {
     std::vector<const DType*> dtypes;
     for (size_t i = 0; i < body.results.size(); ++i) dtypes.push_back(&variant.dtype_of(result_type(i)));
     return dtypes;
+  }
+
+  // A filter's gradient has transposed operands, which must have 16 bits.
+  bool runs_on_tensor_cores(const Variant& variant) const {
+    if (!body.product) return false;
+    const size_t bytes = variant.dtype_of(product_operand(0).type).bytes;
+    if (body.convolution && body.convolution->kind == ConvKind::kWeightGradient) return bytes == 2;
+    return bytes <= 2 || variant.precision == Precision::kTf32;
   }
 
   const Parameter& product_operand(size_t side) const { return operand_of(body.values[body.product.value()], side); }

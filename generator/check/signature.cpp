@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/options.h"
 #include "support/limits.h"
 
 namespace opforge::gen {
@@ -177,19 +178,6 @@ void check_shape_is_fixed(const Shape& shape, Span span, Signature& signature, c
   }
 }
 
-void read_option(const Expr& option, Signature& signature) {
-  if (option.kind != Expr::Kind::kKeyword || option.text != "precision") {
-    throw DescriptionError(option.span, "unknown option", "the one option is precision=\"tf32\" or precision=\"fast\"");
-  }
-  const Expr& value = option.children[0];
-  if (signature.precision != Precision::kDefault) throw DescriptionError(option.span, "precision is given twice");
-  if (value.kind != Expr::Kind::kString || !is_one_of(value.text, "tf32 fast")) {
-    throw DescriptionError(value.span, R"(precision must be "tf32" or "fast")");
-  }
-  signature.precision = value.text == "tf32" ? Precision::kTf32 : Precision::kFast;
-  signature.precision_span = option.span;
-}
-
 void read_result(const Expr& written, const DTypeVariables& variables, Signature& signature) {
   const Expr* item = list_item_of(written);
   if ((item != nullptr) != signature.has_lists()) {
@@ -240,12 +228,7 @@ DTypeVariables check_variables(const syntax::File& file) {
 
 Signature check_signature(const syntax::Function& function, const DTypeVariables& variables) {
   Signature signature;
-  for (const Expr& decorator : function.decorators) {
-    if (decorator.kind != Expr::Kind::kCall || !decorator.children[0].is_name("options")) {
-      throw DescriptionError(decorator.span, "unknown decorator", "the one decorator is @options(...)");
-    }
-    for (const Expr& option : std::span(decorator.children).subspan(1)) read_option(option, signature);
-  }
+  signature.options = check_options(function.decorators);
   for (const syntax::Parameter& parameter : function.parameters) {
     signature.parameters.push_back(check_parameter(parameter, signature, variables));
   }

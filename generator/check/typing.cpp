@@ -167,10 +167,10 @@ std::vector<Variant> type_variants(const Definition& definition, const DTypeVari
   const Signature& signature = definition.signature;
   const Body& body = definition.body;
   std::vector<Variant> variants = enumerate_choices(signature, variables, room);
-  const Operands affected = signature.precision == Precision::kTf32 ? Operands::kFloat32 : Operands::kFloat8;
+  const Operands affected = signature.options.precision == Precision::kTf32 ? Operands::kFloat32 : Operands::kFloat8;
 
   for (Variant& variant : variants) {
-    if (body.product && check_product(definition, variant) == affected) variant.precision = signature.precision;
+    if (body.product && check_product(definition, variant) == affected) variant.precision = signature.options.precision;
     if (body.second_product) check_second_product(definition, variant);
     variant.scalar = scalar_number(definition, variant);
     for (const Parameter& parameter : signature.parameters) check_default(parameter, variant, body.product.has_value());
@@ -187,8 +187,8 @@ std::vector<Variant> type_variants(const Definition& definition, const DTypeVari
     }
   }
 
-  if (std::ranges::count(variants, signature.precision, &Variant::precision) == 0) {
-    throw DescriptionError(signature.precision_span,
+  if (std::ranges::count(variants, signature.options.precision, &Variant::precision) == 0) {
+    throw DescriptionError(signature.options.spans.at("precision"),
                            cat("this precision is for products of ", affected == Operands::kFloat32 ? "float32" : "fp8",
                                ", and the op has none"));
   }

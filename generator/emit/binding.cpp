@@ -49,6 +49,17 @@ std::string describe_convolution(const Convolution& convolution, const Fusion& f
   return cat(text, "\n        .groups(", spell_size(convolution.groups.tree(), false), "))");
 }
 
+std::string spell_kernel(const Pair& tile, const Pair& cluster, int splits) {
+  return cat("/*tile=*/{", tile[0], ", ", tile[1], "}, /*cluster=*/{", cluster[0], ", ", cluster[1], "}, /*splits=*/",
+             splits);
+}
+
+std::string spell_tuned(const TunedKernel& tuned) {
+  return cat("{/*multiprocessors=*/", tuned.multiprocessors, ", {", tuned.m, ", ", tuned.n, ", ", tuned.k, ", 1, ",
+             tuned.batches, "}, {Family::kS", tuned.family.substr(1), ", ",
+             spell_kernel(tuned.tile, tuned.cluster, tuned.splits), "}}");
+}
+
 std::string describe_definition(const Definition& definition, const Fusion& fusion, Binding binding) {
   const std::vector<Parameter>& parameters = definition.signature.parameters;
   const auto name_of = [&](size_t parameter) { return quote(parameters[parameter].name); };
@@ -92,6 +103,10 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
   if (fusion.follows_operand_layout) add("keeps_operand_layout");
   if (fusion.layout_source) add("keeps_layout_of", name_of(*fusion.layout_source));
 
+  const Options& options = definition.signature.options;
+  if (options.is_batch_invariant) add("is_batch_invariant");
+  if (options.pins()) add("pins", '{', spell_kernel(options.tile, options.cluster, options.splits), '}');
+
   for (const Variant& variant : definition.variants) {
     Strings dtypes;
     for (const Parameter& parameter : parameters) {
@@ -101,6 +116,7 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
     for (const DType* dtype : definition.result_dtypes(variant)) results.push_back(constant_of(*dtype, binding));
     add("variant", '{', join(dtypes, ", "), "}, ",
         results.size() == 1 ? results[0] : cat('{', join(results, ", "), '}'));
+    for (const TunedKernel& tuned : variant.tuned) add("tuned", spell_tuned(tuned));
   }
   return join(lines, "\n") + ",";
 }

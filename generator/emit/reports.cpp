@@ -1,5 +1,6 @@
 #include "emit/reports.h"
 
+#include "emit/layout.h"
 #include "emit/names.h"
 #include "emit/schema.h"
 
@@ -21,8 +22,7 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
   const DType& a = variant.dtype_of(definition.product_operand(0).type);
   const DType& b = variant.dtype_of(definition.product_operand(1).type);
   const std::optional<Convolution>& convolution = definition.body.convolution;
-  const bool sums_pixels = convolution && convolution->kind == ConvKind::kWeightGradient;
-  const bool on_tensor_cores = sums_pixels ? a.bytes == 2 : a.bytes <= 2 || variant.precision == Precision::kTf32;
+  const bool on_tensor_cores = definition.runs_on_tensor_cores(variant);
   const bool may_be_depthwise = convolution && !convolution->groups.is_one();
   const std::string_view precision = variant.precision == Precision::kTf32   ? " as tf32"
                                      : variant.precision == Precision::kFast ? " without promotion"
@@ -37,6 +37,13 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
              a.name, convolution && !convolution->is_product ? " conv " : " @ ", b.name, precision, " -> ", result,
              ": ", has_sm90 ? "sm90 (wgmma), " : "", on_tensor_cores ? "sm80 (mma.sync), " : "", "simt (",
              a.operands == Operands::kInt8 ? "dp4a" : "fma", "), ", may_be_depthwise ? "depthwise, " : "", "cpu");
+}
+
+std::string describe_tuning(const Definition& definition, const Variant& variant) {
+  const Options& options = definition.signature.options;
+  const size_t shapes = variant.tuned.size();
+  return cat(options.is_batch_invariant ? "; batch-invariant" : "", options.pins() ? "; pinned" : "",
+             shapes == 0 ? "" : cat("; tuned for ", shapes, shapes == 1 ? " problem" : " problems"));
 }
 
 std::string describe_unit(const std::string& source, const Strings& headers, const Strings& flags = {}) {
@@ -54,8 +61,14 @@ Strings add_units(const Library& library, const std::vector<PlannedOp>& ops, Fil
   for (const PlannedOp& planned : ops) {
     const Strings own = {epilogues.emplace_back(epilogue_header(*planned.op))};
     for (const KernelInstance& instance : planned.instances) {
-      units.push_back(
-          describe_unit(kernel_source(library, *planned.op), own, {cat("-DOPFORGE_ONLY_VARIANT=", instance.variant)}));
+      const Strings flags = {cat("-DOPFORGE_ONLY_VARIANT=", instance.variant), "-DOPFORGE_SM90_APART"};
+      units.push_back(describe_unit(kernel_source(library, *planned.op), own, flags));
+      if (!instance.on_tensor_cores) continue;
+      const std::string part = cat(planned.op->name, "-sm90-", instance.variant, ".cu");
+      const std::string epilogue =
+          cat(library_namespace(library), "::", op_namespace(*planned.op), "::", instance.epilogue);
+      files[part] = fill("sm90_part.cu", {{"library", library.name}, {"header", own[0]}, {"epilogue", epilogue}});
+      units.push_back(describe_unit(part, own));
     }
     if (binding != Binding::kStable) continue;
     const std::string part = planned.op->name + "-binding.cpp";
@@ -75,7 +88,8 @@ std::string summarize(const Library& library) {
   for (const Op& op : library.ops) {
     text += cat(library.name, "::", schema_of(op), '\n');
     for (const Definition& definition : op.definitions) {
-      for (const Variant& variant : definition.variants) text += cat("  ", describe_kernels(definition, variant), '\n');
+      for (const Variant& variant : definition.variants)
+        text += cat("  ", describe_kernels(definition, variant), describe_tuning(definition, variant), '\n');
     }
   }
   return text;

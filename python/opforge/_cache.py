@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ._errors import BuildError
+from ._files import replace_file
 
 _DEFAULT_MEGABYTES = 2000
 _ABANDONED_SECONDS = 3600
@@ -67,12 +68,7 @@ def read(path: Path) -> bytes | None:
 def write(path: Path, content: bytes) -> None:
     draft = path.with_name(f"{path.name.split('-')[0]}-{secrets.token_hex(12)}.draft")
     with _explaining_failure():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content + _seal(content))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_file(path, content + _seal(content), draft)
 
 
 def write_log(library: str, text: str) -> Path | None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import _cache, _generator
+from . import _cache, _generator, _tuning
 from ._errors import OpforgeError
 
 
@@ -61,6 +61,10 @@ def _run(options: argparse.Namespace, description: _generator.Description) -> in
         from ._verify import verify
 
         return 0 if verify(description) else 1
+    elif options.command == "tune":
+        from ._tune import tune
+
+        tune(description, _tuning.path_beside(options.description), options.shape, options.op, options.candidates)
     else:
         from ._bench import bench
 
@@ -102,16 +106,29 @@ def _parser() -> argparse.ArgumentParser:
         subparser.add_argument("-o", "--output", required=True, metavar="DIR", type=_directory)
         return subparser
 
+    def timing_command(name: str, purpose: str, shape_action: str) -> argparse.ArgumentParser:
+        subparser = command(name, purpose)
+        subparser.add_argument(
+            "--shape",
+            required=True,
+            action=shape_action,
+            type=_sizes,
+            metavar="M=4096,N=...",
+            help="and ...=8x512 or stride=2x1",
+        )
+        subparser.add_argument("--op", metavar="NAME", help="only this op")
+        return subparser
+
     generate = writing_command("generate", "write a project that builds without opforge")
     generate.add_argument("--binding", choices=["libtorch", "stable"], default="libtorch")
     command("check", "report mistakes, or each op's schema and kernels")
     command("verify", "compare every op with PyTorch in float64 and int64, on awkward shapes")
-    bench = command("bench", "time ops beside eager PyTorch and torch.compile")
-    bench.add_argument(
-        "--shape", required=True, type=_sizes, metavar="M=4096,N=...", help="and ...=8x512 or stride=2x1"
-    )
-    bench.add_argument("--op", metavar="NAME", help="only this op")
+    bench = timing_command("bench", "time ops beside eager PyTorch and torch.compile", "store")
     bench.add_argument("--json", action="store_true")
+    tune = timing_command(
+        "tune", "time the candidate kernels at each --shape, and record the fastest for later builds", "append"
+    )
+    tune.add_argument("--candidates", default=25, type=_count, metavar="N", help="the likeliest N; by default 25")
     wheel = writing_command("wheel", "build a wheel that needs no compiler and no opforge")
     wheel.add_argument("--arch", default="", metavar="LIST", help='as in "8.0;9.0a", or cpu; by default, from 7.5 on')
     wheel.add_argument("--version", default="0.0.0", help="the wheel's; by default 0.0.0")
@@ -129,6 +146,12 @@ def _directory(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the directory's name is empty")
     return text
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' should be a whole number from 1")
+    return int(text)
 
 
 def _sizes(text: str) -> dict[str, tuple[int, ...]]:

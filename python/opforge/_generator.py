@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from . import _tuning
 from ._errors import BuildError, DescriptionError
 
 Binding = Literal["libtorch", "stable", "driver"]
@@ -21,15 +22,17 @@ class Description:
     library: str
     label: str  # what errors call it
     text: bytes
+    tuning: tuple[_tuning.Entry, ...] = ()
 
     @staticmethod
     def from_file(path: str | os.PathLike[str]) -> "Description":
         label = os.fspath(path)
         try:
             with open(label, "rb") as file:
-                return Description(Path(label).stem, label, file.read(_MOST_BYTES_READ))
+                text = file.read(_MOST_BYTES_READ)
         except OSError as error:
             raise DescriptionError(f"{label}: error: cannot read it: {error.strerror}") from None
+        return Description(Path(label).stem, label, text, _tuning.read(_tuning.path_beside(label)))
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,8 @@ def place(owner: str, source: Path, destination: Path) -> None:
 
 def _run(command: str, description: Description, binding: Binding, *extra: str) -> str:
     names = [text.replace("\0", "?") for text in (description.library, description.label)]
-    return _run_program([command, *names, binding, *extra], description.text)
+    tuned = [entry.line() for entry in description.tuning]
+    return _run_program([command, *names, binding, *extra, *tuned], description.text)
 
 
 def _run_program(arguments: list[str], text: bytes) -> str:

@@ -53,6 +53,13 @@ def load_description(description: _generator.Description, binding: _generator.Bi
     return getattr(torch.ops, bundle.library)
 
 
+def native_library(library: str) -> ctypes.CDLL:
+    """Of one that is loaded."""
+    kernels = _namespaces[library].kernels
+    assert kernels is not None
+    return kernels
+
+
 def _check_names_are_free(bundle: _generator.Bundle) -> None:
     ours = _namespaces[bundle.library].schemas if bundle.library in _namespaces else {}
     for op in bundle.ops:

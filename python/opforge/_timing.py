@@ -4,11 +4,13 @@ import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 Inputs = Mapping[str, Any]  # tensors, or lists of them
+
+_Name = TypeVar("_Name")
 
 _ROTATED_BYTES = 150e6  # three times an H100's L2
 _MOST_INPUT_SETS = 256
@@ -25,14 +27,15 @@ def rotating_inputs(make: Callable[[], Inputs], read: Callable[[Inputs], Mapping
     return sets
 
 
-def time_rivals(rivals: Mapping[str, Callable[..., object]], sets: Sequence[Inputs]) -> dict[str, float]:
+def time_rivals(rivals: Mapping[_Name, Callable[..., object]], sets: Sequence[Inputs]) -> dict[_Name, float]:
     """Microseconds a call. On a GPU the calls are replayed from a CUDA graph, so host time is left out."""
     on_gpu = _tensors_in(sets[0])[0].is_cuda
     timers = {name: (_gpu_timer if on_gpu else _cpu_timer)(function, sets) for name, function in rivals.items()}
-    samples: dict[str, list[float]] = {name: [] for name in rivals}
-    for _ in range(_ROUNDS):
-        for name, timer in timers.items():
-            samples[name].append(timer())
+    samples: dict[_Name, list[float]] = {name: [] for name in rivals}
+    names = list(rivals)
+    for start in range(_ROUNDS):  # the card slows as it warms, so none may always run first
+        for name in names[start % len(names) :] + names[: start % len(names)]:
+            samples[name].append(timers[name]())
     return {name: statistics.median(seconds) * 1e6 for name, seconds in samples.items()}
 
 

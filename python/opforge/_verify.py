@@ -1,5 +1,6 @@
 """opforge verify: every op against the oracle, on awkward shapes and layouts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,16 @@ from ._generator import Description
 from ._loader import load_description
 from ._reference import oracle
 from ._reference.awkward import awkward_calls
-from ._reference.description import Choices, Definition, as_list, dtype_of, dtype_text, match_each, read_definitions
+from ._reference.description import (
+    Call,
+    Choices,
+    Definition,
+    as_list,
+    dtype_of,
+    dtype_text,
+    match_each,
+    read_definitions,
+)
 
 
 def verify(description: Description) -> bool:
@@ -49,8 +59,19 @@ def check_variant(
 
 
 def check_call(library: Any, definitions: list[Definition], name: str, /, *positional: Any, **named: Any) -> str | None:
+    return make_check(library, definitions, name, *positional, **named)()
+
+
+def make_check(
+    library: Any, definitions: list[Definition], name: str, /, *positional: Any, **named: Any
+) -> Callable[[], str | None]:
+    """Asks the oracle once, for a check that can run many times."""
     calls = match_each(definitions, name, *positional, **named)
     wanted = [list(zip(oracle.expected(call), call.result_dtypes, strict=True)) for call in calls]
+    return lambda: _find_fault(lambda: getattr(library, name)(*positional, **named), calls, wanted)
+
+
+def _find_fault(run: Callable[[], Any], calls: list[Call], wanted: list[list[tuple[Any, torch.dtype]]]) -> str | None:
     # Freed memory is filled, so that an element that is never written does not pass by luck.
     used = [
         torch.full((each.low.numel() * dtype.itemsize,), 0xFF, dtype=torch.uint8, device=each.low.device)
@@ -58,7 +79,7 @@ def check_call(library: Any, definitions: list[Definition], name: str, /, *posit
         for each, dtype in item
     ]
     del used
-    returned = getattr(library, name)(*positional, **named)
+    returned = run()
     definition = calls[0].definition
     if definition.lists():
         items = [list(each) for each in zip(*(returned if len(wanted[0]) > 1 else [returned]), strict=True)]

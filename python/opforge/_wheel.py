@@ -7,7 +7,6 @@ import io
 import json
 import os
 import re
-import secrets
 import sys
 import zipfile
 from pathlib import Path
@@ -18,6 +17,7 @@ from . import _generator, _targets
 from ._build import built_library
 from ._compilers import find_host_compiler
 from ._errors import BuildError
+from ._files import replace_file
 from ._toolchain import Toolchain, default_binding, find_toolkit_for_torch
 
 _GENERATOR = "Generator: opforge"
@@ -141,12 +141,7 @@ def _is_ours(path: Path) -> bool:
 def _publish(path: Path, content: bytes) -> None:
     if os.path.lexists(path) and not _is_ours(path):
         raise BuildError(f"refusing to overwrite {path}, which opforge did not write; move or delete it")
-    draft = path.with_name(f".opforge-{secrets.token_hex(8)}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content)
-        draft.replace(path)
+        replace_file(path, content)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         raise BuildError(f"cannot write {path}: {error.strerror}") from None

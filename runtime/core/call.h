@@ -43,7 +43,7 @@ inline constexpr bool kListsResults = false;
 template <typename Epilogue>
 inline constexpr bool kListsResults<Epilogue, std::void_t<typename Epilogue::Results>> = true;
 
-// An adapter's Backend is made from the call's device and any further arguments, and has:
+// An adapter's Backend is made from the call's device, its tuning and any further arguments, and has:
 //   Tensor, describe(tensor)            its tensors, and one as an Argument
 //   allocate(sizes, strides, dtype)     a result
 //   claim(name, tensor)                 the address to write, once every check has passed
@@ -58,7 +58,7 @@ class CallOn {
       : arguments_(arguments),
         match_(match(op, arguments)),
         device_(common_device(definition(), arguments)),
-        backend_(device_, placement...) {}
+        backend_(device_, *match_.tuning, placement...) {}
 
   int variant() const { return match_.variant; }
   int device() const { return device_; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv_problem.h"
+#include "tuning.h"
 
 #include <cstddef>
 #include <vector>
@@ -10,13 +11,14 @@ namespace opforge OPFORGE_HIDDEN {
 
 class GpuContext {
  public:
-  GpuContext(int device, void* stream) : device_(device), stream_(stream) {}
+  GpuContext(int device, void* stream, const Tuning& tuning) : device_(device), stream_(stream), tuning_(tuning) {}
   GpuContext(const GpuContext&) = delete;
   GpuContext& operator=(const GpuContext&) = delete;
   virtual ~GpuContext() = default;
 
   int device() const { return device_; }
   void* stream() const { return stream_; }
+  const Tuning& tuning() const { return tuning_; }
 
   // At least 256-byte aligned, and valid for work put on the stream before the next request.
   virtual void* workspace(size_t bytes) = 0;
@@ -25,6 +27,7 @@ class GpuContext {
  private:
   int device_;
   void* stream_;
+  const Tuning& tuning_;
 };
 
 template <typename Epilogue, typename Problem>

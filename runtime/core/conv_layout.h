@@ -128,6 +128,7 @@ void for_each_phase(const ConvCall& call, const ConvProblem& problem, int axis, 
   for (int64_t phase = 0; phase < smaller(own.stride, own.image); ++phase) {
     ConvCall part = call;
     ConvProblem narrowed = problem;
+    narrowed.is_later_phase |= phase > 0;
     select_phase(part, narrowed, axis, phase);
     for_each_phase(part, narrowed, axis + 1, visit);
   }

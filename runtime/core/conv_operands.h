@@ -178,10 +178,6 @@ inline bool suits_im2col_copies(const ConvProblem& problem, int bytes) {
   return suits;
 }
 
-inline bool can_read_b(const GemmPlan& plan) {
-  return !plan.b.repacked && (!plan.b.transposed || tile_of(plan.kernel).columns % kPanelLines == 0);
-}
-
 // TMA can read a channels-last filter where it lies, tap by tap, and backwards or transposed for an input gradient.
 inline bool plan_b_by_taps(ConvPlan& plan, const ConvProblem& problem, int bytes) {
   const Laid& b = problem.b;
@@ -194,7 +190,7 @@ inline bool plan_b_by_taps(ConvPlan& plan, const ConvProblem& problem, int bytes
   const Matrix tap = {static_cast<char*>(b.data) + lowest * bytes, b.channel_stride, b.strides[3], sign * down,
                       sign * across};
   plan.gemm.b = examine_operand(tap, problem.columns, problem.terms[3], bytes);
-  plan.b_by_taps = can_read_b(plan.gemm);
+  plan.b_by_taps = !plan.gemm.b.repacked;
   return plan.b_by_taps;
 }
 
@@ -211,7 +207,7 @@ inline void plan_b(ConvPlan& plan, const ConvProblem& problem, int bytes, bool s
   if (has_layout && count_of(extents) == count_of(sizes) &&
       find_single_stride(b.strides, extents, matrix.column_stride)) {
     plan.gemm.b = on_tensor_cores ? examine_operand(matrix, problem.columns, plan.shape.k, bytes) : OperandPlan{matrix};
-    if (can_read_b(plan.gemm)) return;
+    if (!plan.gemm.b.repacked) return;
   }
 
   // Lines that are partly zeros cost TMA double, which outweighs a pack once a block has several tiles to do.

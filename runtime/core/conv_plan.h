@@ -65,8 +65,8 @@ inline void plan_direct(ConvPlan& plan, const ProductKind& kind, const Gpu& gpu)
   plan_b(plan, plan.writing, kind.operand_bytes, kind.sums_positions, false);
 }
 
-inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const ProductKind& kind, const Gpu& gpu,
-                       Family family) {
+inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser& chooser, Family family) {
+  const ProductKind& kind = chooser.kind;
   const int bytes = kind.operand_bytes;
   const Fold fold = family == Family::kSimt ? Fold() : choose_fold(problem, kind);
   if (family != Family::kSimt) plan_image(plan, problem, bytes, fold);
@@ -83,8 +83,16 @@ inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const Product
   if (fold.channels > 0) plan.term_extents[fold.pairs_rows ? 1 : 2] = plan.channel_pitch / fold.elements();
   check_filter_size(plan.term_extents);
   plan.shape = shape_of(problem, plan.term_extents, kind.sums_positions);
-  plan.gemm = schedule_kernel(plan.shape, kind, gpu, choose_within(family, {plan.shape}, kind, gpu).kernel);
+  const bool transposes_b = bytes == 2 && problem.b.channel_stride == 1 && problem.columns > 1;
+  plan.gemm =
+      schedule_kernel(plan.shape, kind, chooser.gpu, chooser.choose({plan.shape, family, false, false, transposes_b}));
   plan_b(plan, plan.writing, bytes, kind.sums_positions, family != Family::kSimt);
+}
+
+// The pixels of an input gradient that no tap reaches can be most of it. Hopper's kernel stores them fastest.
+inline void plan_empty_sum(ConvPlan& plan, const Chooser& chooser) {
+  plan.shape = shape_of(plan.writing, plan.term_extents, false);
+  plan.gemm = schedule_kernel(plan.shape, chooser.kind, chooser.gpu, chooser.choose({plan.shape, Family::kSm90}));
 }
 
 inline void reserve_workspace(ConvPlan& plan, const ConvProblem& problem, const ProductKind& kind) {
@@ -102,8 +110,10 @@ inline void reserve_workspace(ConvPlan& plan, const ConvProblem& problem, const 
 
 }  // namespace detail
 
-inline ConvPlan plan_conv(const ConvProblem& problem, const ProductKind& kind, const Gpu& gpu) {
+inline ConvPlan plan_conv(const ConvProblem& problem, const Chooser& chooser) {
   constexpr int kLargestDirectGroup = 16;
+  const ProductKind& kind = chooser.kind;
+  const Gpu& gpu = chooser.gpu;
   detail::check_filter_size(problem.terms);
   ConvPlan plan = {problem, problem, problem.terms[3]};
   std::copy_n(problem.terms, 4, plan.term_extents);
@@ -113,18 +123,21 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const ProductKind& kind, c
                         (gathers && problem.gather.table_rows == 0) || problem.slides[0].size == 0 ||
                         problem.slides[1].size == 0 || problem.slides[2].size == 0;
   Family family = usable_family(gpu);
-  if (!kind.on_tensor_cores || is_empty) family = Family::kSimt;
+  const bool has_no_taps = count_of(problem.terms) == 0 && !kind.sums_positions && problem.groups == 1 && !is_indexed;
+  if (!kind.on_tensor_cores || (is_empty && !(has_no_taps && family == Family::kSm90))) family = Family::kSimt;
   const int64_t group_size = int64_t{problem.terms[3]} * problem.columns;
   const bool may_use_window = family != Family::kSimt && !kind.sums_positions && !is_indexed;
 
-  if (const auto layout = may_use_window ? window::choose_layout(problem, kind.operand_bytes) : std::nullopt) {
+  if (has_no_taps && family == Family::kSm90) {
+    detail::plan_empty_sum(plan, chooser);
+  } else if (const auto layout = may_use_window ? window::choose_layout(problem, kind.operand_bytes) : std::nullopt) {
     detail::plan_window(plan, *layout, gpu);
   } else if (problem.groups > 1 && group_size == 1 && !is_indexed && !is_empty && detail::can_pack_groups(problem)) {
     detail::plan_depthwise(plan, problem, kind, gpu);
   } else if (problem.groups > 1 && group_size <= kLargestDirectGroup) {
     detail::plan_direct(plan, kind, gpu);
   } else {
-    detail::plan_tiles(plan, problem, kind, gpu, family);
+    detail::plan_tiles(plan, problem, chooser, family);
   }
   detail::reserve_workspace(plan, problem, kind);
   return plan;

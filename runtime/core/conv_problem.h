@@ -20,6 +20,7 @@ struct ConvProblem {
   RowIndex scatter;
   Laid further[kMaxFurtherTensors];
   int paired_rows = 0;  // see RowMap
+  bool is_later_phase = false;
 
   bool has_fill() const {
     bool padded = false;

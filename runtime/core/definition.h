@@ -2,6 +2,7 @@
 #pragma once
 
 #include "geometry.h"
+#include "tuning.h"
 
 namespace opforge OPFORGE_HIDDEN {
 
@@ -60,6 +61,7 @@ struct MatchedSize {
 struct Variant {
   std::vector<DType> dtypes;  // of the parameters; that of an int is ignored
   std::vector<DType> results;
+  Tuning tuning;
 };
 
 struct ResultPattern {
@@ -88,6 +90,7 @@ struct Definition {
   std::optional<Read> scatter;  // the index into the written tensor
   std::optional<Read> offsets;  // of a grouped product
   bool follows_operand_layout = false;
+  Tuning options;  // which each variant starts from
 
   [[gnu::noinline]] Definition& tensor(const char* name, std::initializer_list<Size> shape) {
     parameters.push_back({name, Parameter::Kind::kTensor, shape});
@@ -172,15 +175,31 @@ struct Definition {
     return *this;
   }
 
+  Definition& pins(const Pin& pin) {
+    options.pin = pin;
+    return *this;
+  }
+
+  Definition& is_batch_invariant() {
+    options.is_batch_invariant = true;
+    return *this;
+  }
+
   // `dtypes` has one entry for each tensor and dtype parameter.
   Definition& variant(std::initializer_list<DType> dtypes, DType result) { return variant(dtypes, {result}); }
 
   [[gnu::noinline]] Definition& variant(std::initializer_list<DType> dtypes, std::initializer_list<DType> of_results) {
-    variants.push_back({{}, of_results});
+    variants.push_back({{}, of_results, options});
     const DType* next = dtypes.begin();
     for (const Parameter& parameter : parameters) {
       variants.back().dtypes.push_back(parameter.kind == Parameter::Kind::kInteger ? DType() : *next++);
     }
+    return *this;
+  }
+
+  // For the latest variant.
+  [[gnu::noinline]] Definition& tuned(const TunedKernel& kernel) {
+    variants.back().tuning.kernels.push_back(kernel);
     return *this;
   }
 

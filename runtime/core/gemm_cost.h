@@ -1,12 +1,23 @@
-// The cost model that chooses a tile and a split of K. It counts clock cycles, roughly: the constants are fitted to
-// an H200, and only the order of the candidates matters.
+// The cost model that ranks the kernels for a product. It counts clock cycles, roughly: the constants are fitted to
+// an H200's times for some 150 shapes, and only the order of the candidates matters.
 #pragma once
 
 #include "kernel_choice.h"
 
-#include <vector>
+#include <initializer_list>
 
 namespace opforge OPFORGE_HIDDEN {
+
+// All that the choice of a kernel depends on, besides the op and the GPU.
+struct Workload {
+  GemmShape shape;
+  Family family = Family::kSimt;
+  bool repacks = false;  // for any family but simt
+  bool transposes_a = false;
+  bool transposes_b = false;
+  bool straddles_lines = false;  // rows that do not start on a cache line make every load touch two
+};
+
 namespace detail {
 
 // Groups are taken to be alike, and each to leave half a tile's rows unused.
@@ -15,101 +26,73 @@ inline int count_tiles(const GemmShape& shape, const ProductKind& kind, const Ke
   const int groups = smaller(shape.inner_batches, shape.m);
   const int down = kind.ragged == Ragged::kRows ? larger(groups, shape.m / tile.rows + groups / 2)
                                                 : shape.batches() * ceil_div(shape.m, tile.rows);
-  return down * kernel.cluster * ceil_div(shape.n, tile.columns);
+  return down * kernel.cluster.area() * ceil_div(shape.n, tile.columns);
 }
 
-// Rows that do not start on a cache line make every load touch two.
-inline bool straddles_lines(const Matrix& matrix, int element_bytes) {
-  const int64_t pitch = larger(matrix.row_stride, matrix.column_stride) * element_bytes;
-  return pitch % 16 == 0 && pitch % kLineBytes != 0;
+// Limits that are close to each other cost more than either alone.
+inline double soft_maximum(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += limit * limit * limit * limit;
+  return std::sqrt(std::sqrt(sum));
 }
 
-inline double estimate_computing(const Gpu& gpu, const KernelChoice& kernel, double blocks, double steps,
-                                 bool straddles) {
-  const TileShape tile = tile_of(kernel);
-  const double area = tile.rows * tile.columns;
+// A step is bound by its multiplications, by the lines that one multiprocessor can take in, by the lines that L2 can
+// give them all, or by the time that it takes to ask for their boxes.
+inline double estimate_step(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
+                            double waves) {
+  const TileShape tile = kernel.tile;
+  const int m = workload.shape.m;
+  const double area = tile.area();
+  if (kernel.family != Family::kSm90) return area / (kernel.family == Family::kSm80 ? 14 : 5) + 290;
 
-  // A step multiplies, and competes with the other blocks for L2.
-  const double multiplying = area / (kernel.family == Family::kSm90   ? 32
-                                     : kernel.family == Family::kSm80 ? 14
-                                                                      : 5) +
-                             290;
-  const double lines = tile.rows + static_cast<double>(tile.columns) / kernel.cluster;
-  const double waves = blocks / gpu.multiprocessors;
-  const double loading = lines * smaller(waves, 1.0) * (straddles ? 2.8 : 0.7);
-  return std::ceil(waves) * (steps * (multiplying + loading) + area / 18) + 2100 * (kernel.cluster - 1);
+  const bool promotes_alone = kind.promotes && tile.rows == kGroupRows;
+  const double multiplying = area / 32 + (promotes_alone ? 160 * ceil_div(tile.columns, 160) : 0);
+  const double a_lines = kind.reads_patches ? 1.3 * tile.rows : smaller(tile.rows, round_up(m, 8));
+  const double b_lines = workload.transposes_b ? round_up(tile.columns, kPanelLines) : tile.columns;
+  // Lines past the end are slow to fill with zeros, and a single wave waits for the blocks that have them.
+  const double zero_lines = waves <= 1 && m > tile.rows ? round_up(m, tile.rows) - m : 0;
+  const double taking = 1.6 * (a_lines + b_lines + 0.83 * zero_lines / kernel.cluster.columns);
+  const double giving = (a_lines / kernel.cluster.columns + b_lines / kernel.cluster.rows) * smaller(waves, 1.0) *
+                        (workload.straddles_lines ? 3.6 : 1.6);
+  const double boxes = workload.transposes_b ? larger(b_lines / kPanelLines / kernel.cluster.rows, 1.0) : 1;
+  return soft_maximum({multiplying, taking, giving, 110 * (1 + boxes)});
 }
 
-inline double estimate_cycles(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu,
+inline double estimate_computing(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
+                                 double waves, double steps) {
+  const TileShape tile = kernel.tile;
+  const bool is_sm90 = kernel.family == Family::kSm90;
+  const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1200;
+  const bool cuts_a_box = tile.columns % kPanelLines != 0 && tile.rows != 3 * kGroupRows;
+  const double finishing = tile.area() * (workload.shape.n % 8 == 0 ? 0.15 : 0.255) + (cuts_a_box ? 440 : 0);
+
+  // The others run faster while some multiprocessors are idle.
+  const double rounds = waves <= 1 ? 1 : 0.79 * std::ceil(waves) + 0.21 * waves;
+  const bool takes_turns = is_sm90 && tile.rows == kGroupRows;
+  return takes_turns ? rounds * larger(looping, finishing) + 2 * finishing : rounds * (looping + finishing);
+}
+
+inline double estimate_cycles(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                               const KernelChoice& kernel) {
-  const GemmShape& shape = problem.shape;
+  const GemmShape& shape = workload.shape;
   const double multiprocessors = gpu.multiprocessors;
-  const int pieces = kind.ragged == Ragged::kSum ? shape.inner_batches : kernel.splits;
-  const double computing = estimate_computing(gpu, kernel, count_tiles(shape, kind, kernel) * kernel.splits,
-                                              ceil_div(kind.count_steps(kernel.family, shape.k), pieces),
-                                              straddles_lines(problem.b, kind.operand_bytes));
+  const int all_steps = kind.count_steps(kernel.family, shape.k);
+  const int steps = ceil_div(all_steps, kind.ragged == Ragged::kSum ? shape.inner_batches : kernel.splits);
+  const double splits = kind.ragged == Ragged::kSum ? 1 : ceil_div(all_steps, steps);
+  const double waves = count_tiles(shape, kind, kernel) * splits / multiprocessors;
+  const double computing = estimate_computing(workload, kind, kernel, waves, steps);
 
   // Patches repeat an image's pixels, which come from DRAM once.
   const double rows = 1.0 * shape.m * (kind.ragged == Ragged::kNone ? shape.batches() : 1) +
                       1.0 * shape.n * kind.products * (kind.ragged == Ragged::kSum ? 1 : shape.batches());
   const double operand_bytes = kind.reads_patches ? 0 : static_cast<double>(shape.k) * kind.operand_bytes * rows;
-  const double partial_bytes =
-      static_cast<double>(shape.elements()) * kind.products * kind.accumulator_bytes * kernel.splits;
-  const double reducing = kernel.splits == 1 ? 0 : 4300 + partial_bytes / (1.5 * multiprocessors);
-  return larger(computing, operand_bytes / (12 * multiprocessors)) + 0.11 * computing + reducing;
-}
+  const double partial_bytes = static_cast<double>(shape.elements()) * kind.products * kind.accumulator_bytes * splits;
+  const double reducing = splits == 1 ? 0 : 3200 + 120 * splits + partial_bytes / (10 * multiprocessors);
 
-struct Candidate {
-  KernelChoice kernel;
-  double cycles = HUGE_VAL;
-
-  void consider(const KernelChoice& other, double other_cycles) {
-    if (other_cycles < cycles) *this = {other, other_cycles};
-  }
-};
-
-inline Candidate choose_within(Family family, const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
-  const GemmShape& shape = problem.shape;
-  Candidate best;
-  const auto consider = [&](const KernelChoice& kernel) {
-    best.consider(kernel, estimate_cycles(problem, kind, gpu, kernel));
-  };
-  for (int tile = 0; tile < count_tile_shapes(family); ++tile) {
-    // A tall tile hides the latency of short sums, but would load more than a square one for a second column.
-    const TileShape own = tile_of({family, tile});
-    if (!kind.is_built_with(family, tile) || (own.rows > 2 * own.columns && shape.n > own.columns)) continue;
-    const bool can_pair = family == Family::kSm90 && shape.m > own.rows && own.columns > kPanelLines &&
-                          gpu.multiprocessors > 1 && !can_keep_b(shape, kind, {family, tile});
-    for (int cluster = 1; cluster <= (can_pair ? 2 : 1); ++cluster) {
-      const KernelChoice whole = {family, tile, cluster, 1};
-      consider(whole);
-      if (!kind.is_uniform()) continue;
-      // Split K as far as it takes to give every multiprocessor a block, or half as far.
-      const int filling =
-          smaller(gpu.multiprocessors / count_tiles(shape, kind, whole), kind.count_steps(family, shape.k));
-      if (filling > 1) consider({family, tile, cluster, filling});
-      if (filling > 3) consider({family, tile, cluster, filling / 2});
-    }
-  }
-  return best;
-}
-
-// One tile for all the problems of a launch.
-inline KernelChoice choose_for_list(Family family, const std::vector<GemmShape>& shapes, const ProductKind& kind,
-                                    const Gpu& gpu) {
-  Candidate best;
-  for (int tile = 0; tile < count_tile_shapes(family); ++tile) {
-    if (!kind.is_built_with(family, tile)) continue;
-    double blocks = 0;
-    double steps = 0;
-    for (const GemmShape& shape : shapes) {
-      const double own = count_tiles(shape, kind, {family, tile});
-      blocks += own;
-      steps += own * kind.count_steps(family, shape.k);
-    }
-    best.consider({family, tile}, estimate_computing(gpu, {family, tile}, blocks, steps / blocks, false));
-  }
-  return best.kernel;
+  // Blocks start early only on multiprocessors that the kernel before leaves free, and the next is often its like.
+  const double starting = (waves > 0.5 ? 1500 : 0) + 1400 * (kernel.cluster.area() - 1);
+  const double repacking = workload.repacks && kernel.family != Family::kSimt ? 5000 : 0;
+  return soft_maximum({computing, operand_bytes / (17 * multiprocessors)}) + starting + reducing + repacking;
 }
 
 }  // namespace detail

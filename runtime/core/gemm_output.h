@@ -42,6 +42,14 @@ struct GemmOutput {
     }
   }
 
+  OPFORGE_HOST_DEVICE bool has_even_rows() const {
+    if constexpr (kMapsRows) {
+      return map.is_linear;
+    } else {
+      return true;
+    }
+  }
+
   // Where a row starts in the result (negative if it is not stored) and in each input.
   struct RowOffsets {
     int64_t out;

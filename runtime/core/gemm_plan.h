@@ -1,7 +1,7 @@
 // Decides how a product runs on a GPU: which kernel, which operands are repacked, and what workspace it needs.
 #pragma once
 
-#include "gemm_cost.h"
+#include "choosing.h"
 #include "group_schedule.h"
 
 #include <cstddef>
@@ -104,22 +104,23 @@ inline Family family_for(const GemmProblem& problem, const ProductKind& kind, co
   return fits(problem.shape.k) && fits(rows_of_a(problem, kind)) ? family : Family::kSimt;
 }
 
-inline KernelChoice choose_kernel(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
-  const detail::Candidate first = detail::choose_within(family_for(problem, kind, gpu), problem, kind, gpu);
-  if (first.kernel.family == Family::kSimt || gpu.forced_family) return first.kernel;
+inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
+  const Family family = family_for(problem, kind, gpu);
+  if (family == Family::kSimt) return {problem.shape};
   GemmPlan trial;
   detail::examine_operands(trial, problem, kind);
-  if (!trial.a.repacked && !trial.b.repacked && !trial.second_b.repacked) return first.kernel;
-
-  // Repacking costs a launch, which a tiny product does not earn back.
-  constexpr double kRepackCycles = 5000;
-  const detail::Candidate direct = detail::choose_within(Family::kSimt, problem, kind, gpu);
-  return direct.cycles < first.cycles + kRepackCycles ? direct.kernel : first.kernel;
+  const int64_t pitch = larger(problem.b.row_stride, problem.b.column_stride) * kind.operand_bytes;
+  return {problem.shape,
+          family,
+          trial.a.repacked || trial.b.repacked || trial.second_b.repacked,
+          trial.a.transposed,
+          trial.b.transposed,
+          !trial.b.repacked && pitch % kLineBytes != 0};
 }
 
 inline int count_blocks(int tiles, const Gpu& gpu, const KernelChoice& kernel) {
   const bool persistent = kernel.family == Family::kSm90;
-  return persistent ? smaller(tiles, gpu.multiprocessors / kernel.cluster) * kernel.cluster : tiles;
+  return persistent ? smaller(tiles, gpu.multiprocessors / kernel.cluster.area()) * kernel.cluster.area() : tiles;
 }
 
 inline GemmPlan schedule_kernel(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,

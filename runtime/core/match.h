@@ -151,6 +151,7 @@ struct Match {
   const Definition* definition;
   int variant;  // counted across all of the op's definitions
   const DType* result_dtypes;
+  const Tuning* tuning;
   Shapes shapes;
   std::optional<Geometry> geometry;
 };
@@ -206,7 +207,7 @@ inline Match match(const Operator& op, const Argument* arguments) {
         if (every_parameter([&](size_t i) { return shapes.fits(i); })) {
           const auto geometry =
               definition.convolution ? std::optional(shapes.derive_sizes(*definition.convolution)) : std::nullopt;
-          return {&definition, number, variant.results.data(), std::move(shapes), geometry};
+          return {&definition, number, variant.results.data(), &variant.tuning, std::move(shapes), geometry};
         }
       }
       ++number;

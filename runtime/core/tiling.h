@@ -2,13 +2,9 @@
 #pragma once
 
 #include "problem.h"
+#include "tiles.h"
 
 namespace opforge OPFORGE_HIDDEN {
-
-struct TileShape {
-  int rows;
-  int columns;
-};
 
 // One tile over one range of K.
 struct Work {
@@ -94,18 +90,8 @@ OPFORGE_HOST_DEVICE constexpr int swizzled(int line, int byte) {
   return line * kWidth + (byte ^ (line % 8 / (kLineBytes / kWidth) * 16));
 }
 
-// Hopper stores a tile's results in boxes this wide: a line, or the largest part of one that divides the tile.
-OPFORGE_HOST_DEVICE constexpr int store_box_columns(int tile_columns, int result_bytes) {
-  return smaller(kLineBytes / result_bytes, tile_columns & -tile_columns);
-}
-
 // A block may have this much shared memory without asking.
 constexpr int kPlainSharedBytes = 48 * 1024;
-
-// The kernel instances of each family, largest first. Each costs build time in every op that has it.
-constexpr TileShape kSm90Tiles[] = {{128, 256}, {128, 160}, {128, 128}, {256, 64}, {64, 128}, {128, 64}};
-constexpr TileShape kSm80Tiles[] = {{128, 128}, {64, 128}};
-constexpr TileShape kSimtTiles[] = {{128, 128}, {32, 128}};
 
 // The simt kernel steps through K this many words at a time; a word is one float, or four 8-bit integers.
 constexpr int kSimtStepWords = 16;

@@ -173,12 +173,12 @@ OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& wor
 // only the staging is unrolled, because registers cannot be indexed.
 template <int kPatchesAcross, typename Epilogue, typename Accumulator, int kSums>
 OPFORGE_DEVICE void finish_fragments(const GemmTask<Epilogue>& task, const Work& work, int first_row, int first_column,
-                                     const Accumulator (&sums)[kSums], Accumulator* patch) {
+                                     const Accumulator (&sums)[kSums], Accumulator* patch, int patches = kSums / 16) {
   constexpr int kPatches = kSums / 16;
   constexpr int kProducts = Epilogue::Product::kCount;
   constexpr bool kHasHalves = kProducts == 2 && kPatchesAcross > 1;  // all of one product's sums, then the other's
 #pragma unroll 1
-  for (int index = 0; index < kPatches; ++index) {
+  for (int index = 0; index < patches; ++index) {
     const int row = first_row + index / kPatchesAcross * kPatchRows;
     const int column = first_column + index % kPatchesAcross * (kPatchColumns / kProducts);
     if (row >= task.end_row(work) || column >= task.shape.n) break;

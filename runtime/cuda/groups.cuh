@@ -73,8 +73,8 @@ OPFORGE_DEVICE void run(const FindSpans<kRaggedRows>& arguments) {
 
 // Zeroes all of some panels but their elements `first` to `end` of K. The others are a neighbouring group's, and may
 // be NaN, so this is done to both operands.
-template <typename T, int kLines, int kThreads>
-OPFORGE_DEVICE void trim_panels(uint32_t panels, bool transposed, int first, int end, int thread) {
+template <typename T, int kThreads>
+OPFORGE_DEVICE void trim_panels(uint32_t panels, int lines, bool transposed, int first, int end, int thread) {
   using Piece = Packed<uint32_t, 4>;
   constexpr int kBytes = sizeof(T);
   constexpr int kLineStep = kThreads / kLineChunks;
@@ -82,8 +82,8 @@ OPFORGE_DEVICE void trim_panels(uint32_t panels, bool transposed, int first, int
   const int byte = thread % kLineChunks * 16;
   auto* pieces = static_cast<Piece*>(__cvta_shared_to_generic(panels + swizzled(own_line, byte)));
   if (kBytes == 2 && transposed) {
-#pragma unroll
-    for (int line = 0; line < kLines; line += kLineStep) {
+#pragma unroll 2
+    for (int line = 0; line < lines; line += kLineStep) {
       const int k = own_line + line % kPanelLines;
       if (k < first || k >= end) pieces[line * kLineChunks] = {};
     }
@@ -94,7 +94,7 @@ OPFORGE_DEVICE void trim_panels(uint32_t panels, bool transposed, int first, int
   const int high = end * kBytes - byte;
   if (low <= 0 && high >= 16) return;
 #pragma unroll 2
-  for (int line = 0; line < kLines; line += kLineStep) {
+  for (int line = 0; line < lines; line += kLineStep) {
     Piece kept = pieces[line * kLineChunks];
 #pragma unroll
     for (int word = 0; word < 4; ++word) {

@@ -6,14 +6,16 @@
 #include "depthwise_gradient.cuh"
 #include "direct_conv.cuh"
 #include "elementwise.cuh"
+#include "entry.cuh"
 #include "repack.cuh"
 #include "rows.cuh"
 #include "simt_gemm.cuh"
 #include "sm80_gemm.cuh"
-#include "sm90_gemm.cuh"
 #include "window_conv.cuh"
 
-#define OPFORGE_BOUNDS_OF(Kernel) __launch_bounds__(Kernel::Bounds::kThreads, Kernel::Bounds::kBlocks)
+#ifndef OPFORGE_SM90_APART
+#include "sm90_gemm.cuh"
+#endif
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define OPFORGE_PROBE_BOUNDS __launch_bounds__(opforge::kThreadsOfSm90aProbe)

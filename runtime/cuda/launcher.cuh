@@ -21,9 +21,16 @@
 namespace opforge OPFORGE_HIDDEN {
 
 template <typename Kernel>
-__global__ void OPFORGE_BOUNDS_OF(Kernel) kernel(const __grid_constant__ Kernel arguments) {
-  run(arguments);
+const void* find_kernel(const Kernel& /*arguments*/) {
+  return reinterpret_cast<const void*>(kernel<Kernel>);
 }
+
+#ifdef OPFORGE_SM90_APART
+template <typename Epilogue, typename Tile>
+const void* find_kernel(const sm90::Gemm<Epilogue, Tile>& /*arguments*/) {
+  return find_sm90_kernel<Epilogue>(Tile::kRows);
+}
+#endif
 
 template <int = 0>
 __global__ void OPFORGE_PROBE_BOUNDS probe() {}
@@ -100,7 +107,7 @@ class RuntimeLauncher {
   void launch(const Grid& grid, const Kernel& arguments) const {
     using Bounds = typename Kernel::Bounds;
     static std::atomic<bool> allowed_large_memory[kMaxDevices];
-    const void* function = reinterpret_cast<const void*>(kernel<Kernel>);
+    const void* function = find_kernel(arguments);
     if (Bounds::kSharedBytes > kPlainSharedBytes && !allowed_large_memory[context_.device()]) {
       check_cuda(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, Bounds::kSharedBytes),
                  "reserve shared memory");

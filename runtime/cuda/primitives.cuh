@@ -15,12 +15,23 @@ OPFORGE_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// The shuffle keeps the address in a register; otherwise it is worked out again, slowly, at every step of a loop.
+OPFORGE_DEVICE uint32_t held_shared_address(const void* pointer) {
+  return __shfl_sync(~0U, shared_address(pointer), 0);
+}
+
+OPFORGE_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // From sm_90 a kernel is launched while the one before it drains. Call this before touching global memory.
 OPFORGE_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  let_next_kernel_start();
 }
 
 OPFORGE_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }

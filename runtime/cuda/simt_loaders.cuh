@@ -7,6 +7,11 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace simt {
 
+template <typename W>
+struct alignas(16) Quad {
+  W words[4];
+};
+
 // One float, or four 8-bit integers for dp4a.
 template <typename T>
 using Word = Either<kIsFloat<T>, Either<kSame<T, double>, double, float>, uint32_t>;
@@ -21,6 +26,9 @@ OPFORGE_DEVICE Word<T> to_word(const T (&elements)[kCount]) {
   }
 }
 
+template <typename T>
+constexpr int kStepElements = kSimtStepWords*(kIsFloat<T> ? 1 : 4);
+
 OPFORGE_HOST_DEVICE constexpr int pitch_of(int tile_rows) { return tile_rows + 4; }
 
 // One thread's share of an operand's tile. Neighbouring threads follow whichever axis is denser in memory.
@@ -28,7 +36,6 @@ template <typename T, int kRows, int kThreads, int kPitch = pitch_of(kRows)>
 class TileLoader {
  public:
   static constexpr int kPerWord = kIsFloat<T> ? 1 : 4;
-  static constexpr int kStepElements = kSimtStepWords * kPerWord;
 
   OPFORGE_DEVICE TileLoader(const Matrix& matrix, BatchIndex batch, int first_row, int rows, int64_t first_k)
       : matrix_(matrix), along_k_(matrix.column_stride <= matrix.row_stride || rows == 1) {
@@ -55,7 +62,7 @@ class TileLoader {
       rows_left -= along_k_ ? kRowStep : 0;
       k_left -= along_k_ ? 0 : kWordStep * kPerWord;
     }
-    next_ += kStepElements * matrix_.column_stride;
+    next_ += kStepElements<T> * matrix_.column_stride;
   }
 
   OPFORGE_DEVICE void deposit(Word<T>* tile) const {
@@ -77,6 +84,74 @@ class TileLoader {
   int slot_;
   int rows_left_;
   T held_[kWords][kPerWord];
+};
+
+// The same for whole steps of aligned float32, with no branch, so that its instructions can be spread among the
+// multiplications. A thread loads pairs of vectors. Rows past the end repeat earlier ones, and are never stored.
+template <int kRows, int kThreads>
+class VectorLoader {
+ public:
+  OPFORGE_DEVICE static bool suits(const Matrix& matrix, BatchIndex batch, int first_row, int rows, int64_t first_k) {
+    const bool along_k = matrix.column_stride == 1;
+    const bool has_whole_runs = first_row + kRows <= rows || rows % kRunLength == 0;
+    return (along_k || (matrix.row_stride == 1 && has_whole_runs)) &&
+           (along_k ? matrix.row_stride : matrix.column_stride) % 4 == 0 &&
+           reinterpret_cast<uint64_t>(matrix.at<const float>(batch, 0, first_k)) % sizeof(Quad<float>) == 0;
+  }
+
+  // Two threads share a run. Along K, their transposed stores then fall in different banks.
+  OPFORGE_DEVICE VectorLoader(const Matrix& matrix, BatchIndex batch, int first_row, int rows, int64_t first_k)
+      : along_k_(matrix.column_stride == 1), to_next_step_(kSimtStepWords * matrix.column_stride) {
+    const int in_run = threadIdx.x % 2 * 4;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const int run = (threadIdx.x + i * kThreads) / 2;
+      const int row = along_k_ ? run : run % (kRows / kRunLength) * kRunLength;
+      const int word = along_k_ ? 0 : run / (kRows / kRunLength);
+      const int read_row = smaller(first_row + row, rows - (along_k_ ? 1 : kRunLength));
+      next_[i] = matrix.at<const float>(batch, read_row, first_k + word) + in_run;
+      slots_[i] = word * kPitch + row + in_run * (along_k_ ? kPitch : 1);
+    }
+  }
+
+  OPFORGE_DEVICE void fetch(bool moves_on) {
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      next_[i] += moves_on ? to_next_step_ : 0;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) held_[i][half] = reinterpret_cast<const Quad<float>*>(next_[i])[2 * half];
+    }
+  }
+
+  OPFORGE_DEVICE void deposit(float* tile) const {
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      deposit_vector<0>(shared_address(tile + slots_[i]), held_[i][0]);
+      deposit_vector<kRunLength / 2>(shared_address(tile + slots_[i]), held_[i][1]);
+    }
+  }
+
+ private:
+  static constexpr int kPitch = pitch_of(kRows);
+  static constexpr int kRunLength = kSimtStepWords;
+  static constexpr int kPairs = 2 * kRows / kThreads;
+
+  template <int kInRun>
+  OPFORGE_DEVICE void deposit_vector(uint32_t slot, const Quad<float>& vector) const {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %1, 0; @!p st.shared.v4.f32 [%0 + %6], {%2, %3, %4, %5}; "
+        "@p st.shared.f32 [%0 + %7], %2; @p st.shared.f32 [%0 + %7 + %8], %3; "
+        "@p st.shared.f32 [%0 + %7 + 2 * %8], %4; @p st.shared.f32 [%0 + %7 + 3 * %8], %5; }" ::"r"(slot),
+        "r"(+along_k_), "f"(vector.words[0]), "f"(vector.words[1]), "f"(vector.words[2]), "f"(vector.words[3]),
+        "n"(4 * kInRun), "n"(4 * kInRun * kPitch), "n"(4 * kPitch)
+        : "memory");
+  }
+
+  bool along_k_;
+  int64_t to_next_step_;
+  const float* next_[kPairs];
+  int slots_[kPairs];
+  Quad<float> held_[kPairs][2];
 };
 
 // The same for the rows of a table. Neighbouring threads follow K.

@@ -58,10 +58,10 @@ OPFORGE_DEVICE void trim_first_step(const Arguments<Epilogue>& arguments, const 
   constexpr int kStepElements = kLineBytes / sizeof(T);
   const int first = work.group_first - work.k_origin;
   if (first == 0) return;
-  trim_panels<T, Tile::kAPanels * kPanelLines, Tile::kThreads>(stage, arguments.a.transposed, first, kStepElements,
-                                                               threadIdx.x);
-  trim_panels<T, Tile::kBPanels * kPanelLines, Tile::kThreads>(
-      stage + Tile::kAPanels * kPanelBytes, arguments.b[0].transposed, first, kStepElements, threadIdx.x);
+  trim_panels<T, Tile::kThreads>(stage, Tile::kAPanels * kPanelLines, arguments.a.transposed, first, kStepElements,
+                                 threadIdx.x);
+  trim_panels<T, Tile::kThreads>(stage + Tile::kAPanels * kPanelBytes, Tile::kBPanels * kPanelLines,
+                                 arguments.b[0].transposed, first, kStepElements, threadIdx.x);
   __syncthreads();
 }
 

@@ -7,59 +7,82 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-// Where B's next step lies.
-struct StepOfB {
-  BatchIndex batch;
-  int k;
-};
-
-template <typename T, int kRows, bool kToPair>
-OPFORGE_DEVICE void load_rows(uint32_t destination, const Operand& operand, BatchIndex batch, int row, int k,
-                              uint32_t barrier) {
-  const auto load = [&](int panel, int element, int line) {
-    const Coordinates at = {element, line, operand.has_inner_batches ? batch.inner : 0,
-                            operand.has_outer_batches ? batch.outer : 0};
-    if constexpr (kToPair) {
-      load_box_to_pair(destination + panel * kPanelBytes, operand.map, at, barrier);
-    } else {
-      load_box(destination + panel * kPanelBytes, operand.map, at, barrier);
-    }
-  };
-  if (sizeof(T) == 2 && operand.transposed) {
-#pragma unroll
-    for (int panel = 0; panel < kRows / kPanelLines; ++panel) load(panel, row + panel * kPanelLines, k);
-  } else {
-    load(0, k, row);
-  }
-}
-
-// A loader is made for one tile, and then loads its steps in order.
-template <typename Product, int kPanels>
+// A loader is made for one tile, and then loads its steps in order. One thread runs it, each instruction waiting for
+// the last, so whatever can be is worked out beforehand.
 class MatrixLoader {
  public:
-  OPFORGE_DEVICE MatrixLoader(const Operand& operand, const Work& work) : operand_(operand), work_(work) {}
+  OPFORGE_DEVICE MatrixLoader(const Operand& operand, BatchIndex batch, int row, int k, int step_elements)
+      : operand_(operand) {
+    const int blocks = operand.is_shared ? 2 : 1;
+    const int first_line = static_cast<int>(blockIdx.x & (blocks - 1)) * operand.box_rows;
+    first_byte_ = first_line * kLineBytes;
+    lines_between_ = blocks * operand.box_rows;
+    row_ = row + first_line;
+    elements_ahead_ = operand.transposed ? 0 : step_elements;
+    lines_ahead_ = operand.transposed ? step_elements : 0;
+    move_to(batch, k);
+  }
 
-  OPFORGE_DEVICE StepOfB step_of_b(const Work& work, int k) const { return {work.batch, k}; }
+  OPFORGE_DEVICE void move_to(BatchIndex batch, int k) {
+    at_ = {operand_.transposed ? row_ : k, operand_.transposed ? k : row_, operand_.has_inner_batches ? batch.inner : 0,
+           operand_.has_outer_batches ? batch.outer : 0};
+  }
 
-  OPFORGE_DEVICE void load_step(uint32_t destination, int k, uint32_t barrier) {
-    load_rows<typename Product::A, kPanels * kPanelLines, false>(destination, operand_, work_.batch, work_.row, k,
-                                                                 barrier);
+  // Only a transposed operand has several boxes, or none for the second block of a cluster.
+  OPFORGE_DEVICE void load_step(uint32_t destination, uint32_t barrier) {
+    if (!operand_.transposed) {
+      load_box(destination + first_byte_, operand_.map, at_, barrier, operand_.is_shared);
+    } else {
+      Coordinates at = at_;
+#pragma unroll 1
+      for (int byte = first_byte_; byte < operand_.bytes; byte += lines_between_ * kLineBytes) {
+        load_box(destination + byte, operand_.map, at, barrier, operand_.is_shared);
+        at.element += lines_between_;
+      }
+    }
+    at_.element += elements_ahead_;
+    at_.line += lines_ahead_;
   }
 
  private:
   const Operand& operand_;
-  const Work& work_;
+  int first_byte_;
+  int lines_between_;
+  int row_;
+  int elements_ahead_;
+  int lines_ahead_;
+  Coordinates at_;
 };
 
-// TMA cannot pick rows, so it has no part in a gathered operand: a RowCopier does the work.
-class AbsentLoader {
+// A convolution's B. Where the filter is read as it lies, each tap is a batch.
+class FilterLoader {
  public:
-  OPFORGE_DEVICE AbsentLoader(const GatheredOperand& /*operand*/, const Work& /*work*/) {}
-  OPFORGE_DEVICE StepOfB step_of_b(const Work& work, int k) const { return {work.batch, k}; }
-  OPFORGE_DEVICE void load_step(uint32_t /*destination*/, int /*k*/, uint32_t /*barrier*/) {}
+  OPFORGE_DEVICE FilterLoader(const Operand& operand, const PatchOperand& image, const Work& work, int step_elements)
+      : matrix_(operand, work.batch, work.column, work.first_step * step_elements, step_elements),
+        image_(image),
+        term_(image.patches.terms[work.first_step * step_elements]),
+        step_elements_(step_elements) {}
+
+  OPFORGE_DEVICE void load_step(uint32_t destination, uint32_t barrier) {
+    if (image_.b_by_taps) {
+      matrix_.move_to({tap(1), tap(2)}, term_.at[3]);
+      image_.patches.terms.advance(term_, step_elements_);
+    }
+    matrix_.load_step(destination, barrier);
+  }
+
+ private:
+  OPFORGE_DEVICE int tap(int axis) const {
+    return image_.reverses_taps ? image_.patches.terms.limit(axis) - 1 - term_.at[axis] : term_.at[axis];
+  }
+
+  MatrixLoader matrix_;
+  const PatchOperand& image_;
+  Odometer::Digits term_;
+  int step_elements_;
 };
 
-// A warp copies one panel, four whole lines to an instruction.
+// TMA cannot pick rows, so a warp copies each panel of a gathered operand, four whole lines to an instruction.
 template <typename T>
 class RowCopier {
  public:
@@ -120,7 +143,9 @@ template <typename Product, int kPanels>
 class PatchLoader {
  public:
   OPFORGE_DEVICE PatchLoader(const PatchOperand& operand, const Work& work)
-      : operand_(operand), first_channel_(work.batch.inner * operand.patches.channels) {
+      : operand_(operand),
+        first_channel_(work.batch.inner * operand.patches.channels),
+        position_(work.first_step * kStepElements) {
     const Patches& patches = operand.patches;
     if constexpr (Product::kSumsPositions) {
 #pragma unroll
@@ -134,19 +159,14 @@ class PatchLoader {
     }
   }
 
-  OPFORGE_DEVICE StepOfB step_of_b(const Work& work, int k) const {
-    if (Product::kSumsPositions || !operand_.b_by_taps) return {work.batch, k};
-    const auto tap = [&](int axis) {
-      return operand_.reverses_taps ? operand_.patches.terms.limit(axis) - 1 - terms_[0].at[axis] : terms_[0].at[axis];
-    };
-    return {{tap(1), tap(2)}, terms_[0].at[3]};
-  }
-
-  OPFORGE_DEVICE void load_step(uint32_t destination, int k, uint32_t barrier) {
+  OPFORGE_DEVICE void load_step(uint32_t destination, uint32_t barrier) {
     if constexpr (Product::kSumsPositions) {
-      move_to(k);
+      move_to(position_);
+      position_ += kStepElements;
 #pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel) load(destination + panel * kPanelBytes, terms_[panel], barrier);
+      for (int panel = 0; panel < kPanels; ++panel) {
+        if (panel * kPanelBytes < operand_.bytes) load(destination + panel * kPanelBytes, terms_[panel], barrier);
+      }
     } else {
       load(destination, terms_[0], barrier);
       operand_.patches.terms.advance(terms_[0], kStepElements);
@@ -175,6 +195,7 @@ class PatchLoader {
 
   const PatchOperand& operand_;
   int first_channel_;
+  int position_;
   int image_;
   int pixel_[kSpatialAxes];
   Odometer::Digits terms_[Product::kSumsPositions ? kPanels : 1];

@@ -1,34 +1,12 @@
-// The Hopper kernel's ring of stages, and the loops in which a consumer multiplies what arrives in it.
+// The loops in which a consumer of the Hopper kernel multiplies what arrives in the ring.
 #pragma once
 
 #include "groups.cuh"
-#include "sm90_ptx.cuh"
+#include "sm90_ring.cuh"
 #include "sm90_wgmma.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
-
-// One thread's place in the ring. A stage's `full` barrier counts its bytes in; `empty` counts its readers out.
-template <typename Tile>
-struct Ring {
-  uint32_t base;
-  int length;
-  int stage = 0;
-  uint32_t lap = 0;  // parity
-
-  OPFORGE_DEVICE uint32_t panel(int index) const { return base + stage * Tile::kStageBytes + index * kPanelBytes; }
-  OPFORGE_DEVICE uint32_t full() const {
-    return base + Tile::kStages * Tile::kStageBytes + Tile::kStagingBytes + stage * kBarrierBytes;
-  }
-  OPFORGE_DEVICE uint32_t empty() const { return full() + Tile::kStages * kBarrierBytes; }
-
-  OPFORGE_DEVICE void advance() {
-    if (++stage == length) {
-      stage = 0;
-      lap ^= 1;
-    }
-  }
-};
 
 // One warp's view of one tile's steps.
 template <typename Epilogue, typename Tile>
@@ -36,133 +14,171 @@ struct Consumer {
   using Product = typename Epilogue::Product;
   const Arguments<Epilogue>& arguments;
   const Work& work;
-  Ring<Tile>& ring;
-  int group;  // of four warps, which has one panel of A
+  Ring& ring;
+  int group;  // of four warps
+
+  // Two warp groups share a tile, or have one each in turn: then one's epilogue runs beside the other's steps.
+  bool takes_turns = Tile::kGroups == 2 && arguments.tile.rows == kGroupRows;
+  int first_row = takes_turns ? 0 : group * kGroupRows;
+  uint32_t first_a = place_of(ring.first_stage + first_row * kLineBytes);
+  uint32_t first_b = place_of(ring.first_stage + arguments.tile.rows * kLineBytes);
+
+  // A stage is refilled by every block of the cluster, so a lane for each tells it that this warp has read it.
+  bool releases = lane_index() < arguments.cluster.area();
+  uint32_t first_empty = address_in_block(ring.barriers + kMostStages * kBarrierBytes, releases ? lane_index() : 0);
+
+  OPFORGE_DEVICE void release(int stage) const { arrive_in_cluster(first_empty + stage * kBarrierBytes, releases); }
+
+  template <int kColumns, bool kTransposeA, bool kTransposeB, typename Accumulator>
+  OPFORGE_DEVICE void start_step(Accumulator* sums, int first_column = 0, bool accumulates = true) const {
+    const uint32_t to_stage = ring.stage * (ring.stage_bytes / uint32_t{kDescriptorUnit});
+    Wgmma<typename Product::A, typename Product::B>::template start_step<kColumns, kTransposeA, kTransposeB>(
+        sums, first_a + to_stage, first_b + to_stage + first_column * kLineBytes / kDescriptorUnit, accumulates);
+  }
 
   OPFORGE_DEVICE void await_step(int step) const {
     wait_for_phase(ring.full(), ring.lap);
     if constexpr (Product::kGathers) show_writes_to_copy_engine();  // wgmma reads as that engine does
-    if constexpr (Product::kRagged == Ragged::kSum) {
-      using T = typename Product::A;
-      constexpr int kStepElements = kLineBytes / sizeof(T);
-      constexpr int kThreads = Tile::kConsumerWarps * kWarpSize;
-      const int k = work.k_origin + step * kStepElements;
-      if (k >= work.group_first && k + kStepElements <= work.group_end) return;
-      const int first = larger(work.group_first - k, 0);
-      const int end = smaller(work.group_end - k, kStepElements);
-      const int thread = threadIdx.x - (Tile::kThreads - kThreads);
-      trim_panels<T, Tile::kRows, kThreads>(ring.panel(0), arguments.a.transposed, first, end, thread);
-      trim_panels<T, Tile::kColumns, kThreads>(ring.panel(Tile::kAPanels), arguments.b[0].transposed, first, end,
-                                               thread);
-      show_writes_to_copy_engine();
-      sync_consumers<kThreads>();
-    }
+    if constexpr (Product::kRagged == Ragged::kSum) trim_step(step);
   }
 
-  // A stage is refilled by every block of the cluster, so each must hear that this warp has read it.
-  OPFORGE_DEVICE void release(uint32_t empty_barrier) const {
-    if (Product::kIsListed || arguments.cluster == 1) {
-      if (lane_index() == 0) arrive(empty_barrier);
-    } else if (lane_index() < arguments.cluster) {
-      arrive_in_block(empty_barrier, lane_index());
-    }
+  OPFORGE_DEVICE void trim_step(int step) const {
+    using T = typename Product::A;
+    constexpr int kStepElements = kLineBytes / sizeof(T);
+    constexpr int kThreads = Tile::kConsumerWarps * kWarpSize;
+    const int k = work.k_origin + step * kStepElements;
+    if (k >= work.group_first && k + kStepElements <= work.group_end) return;
+    const int first = larger(work.group_first - k, 0);
+    const int end = smaller(work.group_end - k, kStepElements);
+    const int thread = threadIdx.x - (Tile::kThreads - kThreads);
+    const int b_lines = ring.stage_bytes / kLineBytes - Tile::kRows;
+    trim_panels<T, kThreads>(ring.line(0), Tile::kRows, arguments.a.transposed, first, end, thread);
+    trim_panels<T, kThreads>(ring.line(Tile::kRows), b_lines, arguments.b[0].transposed, first, end, thread);
+    show_writes_to_copy_engine();
+    sync_consumers<kThreads>();
+  }
+
+  // Once the last step has arrived. A barrier's parity would mislead a group that waited a whole lap ahead.
+  OPFORGE_DEVICE void end_turn() const {
+    if (takes_turns) signal_other_group(group);
   }
 };
 
-template <typename Product, bool kTransposeA, bool kTransposeB, bool kAccumulate, typename Accumulator, int kSums>
-OPFORGE_DEVICE void issue_step(Accumulator (&sums)[kSums], uint32_t a, uint32_t b) {
-  using Instruction = Wgmma<typename Product::A, typename Product::B>;
-  begin_wgmmas();
-  Instruction::template run<kTransposeA, kTransposeB, kAccumulate>(sums, describe_panels<kTransposeA>(a, 0),
-                                                                   describe_panels<kTransposeB>(b, 0));
-#pragma unroll
-  for (int slice = 1; slice < kWgmmasPerStep; ++slice) {
-    Instruction::template run<kTransposeA, kTransposeB, true>(sums, describe_panels<kTransposeA>(a, slice),
-                                                              describe_panels<kTransposeB>(b, slice));
-  }
-  commit_wgmmas();
-}
-
 // Keeps one step in flight behind the one being issued, so the tensor cores never drain.
-template <bool kTransposeA, bool kTransposeB, typename Epilogue, typename Tile, typename Accumulator, int kSums>
-OPFORGE_DEVICE void multiply_as(Accumulator (&sums)[kSums], const Consumer<Epilogue, Tile>& consumer) {
-  Ring<Tile>& ring = consumer.ring;
-  uint32_t previous = 0;
-  pin(sums);
+template <int kColumns, bool kTransposeA, bool kTransposeB, typename Epilogue, typename Tile, typename Accumulator>
+OPFORGE_DEVICE void multiply_as(Accumulator* sums, const Consumer<Epilogue, Tile>& consumer, int& previous) {
+  Ring& ring = consumer.ring;
+  int step = 0;
 #pragma unroll 1
-  for (int step = 0; step < consumer.work.steps; ++step, ring.advance()) {
+  do {
     consumer.await_step(step);
-    issue_step<typename Epilogue::Product, kTransposeA, kTransposeB, true>(sums, ring.panel(consumer.group),
-                                                                           ring.panel(Tile::kAPanels));
+    consumer.template start_step<kColumns, kTransposeA, kTransposeB>(sums);
     wait_for_wgmmas<1>();
     if (step > 0) consumer.release(previous);
-    previous = ring.empty();
-  }
-  wait_for_wgmmas<0>();
-  pin(sums);
-  if (Epilogue::Product::kRagged != Ragged::kSum || consumer.work.steps > 0) consumer.release(previous);
+    previous = ring.stage;
+    ring.advance();
+  } while (++step < consumer.work.steps);
 }
 
-template <bool kTransposeA, typename Epilogue, typename Tile, int kSums>
-OPFORGE_DEVICE void multiply_16_bit(float (&sums)[kSums], const Consumer<Epilogue, Tile>& consumer) {
+template <int kColumns, bool kTransposeA, typename Epilogue, typename Tile>
+OPFORGE_DEVICE void multiply_16_bit(float* sums, const Consumer<Epilogue, Tile>& consumer, int& previous) {
   if (consumer.arguments.b[0].transposed) {
-    multiply_as<kTransposeA, true>(sums, consumer);
+    multiply_as<kColumns, kTransposeA, true>(sums, consumer, previous);
   } else {
-    multiply_as<kTransposeA, false>(sums, consumer);
+    multiply_as<kColumns, kTransposeA, false>(sums, consumer, previous);
   }
 }
 
-// Each step's sum starts from zero and is added in float32, at most 160 columns at a time to fit the registers.
+template <int kFirst, int kColumns, typename Epilogue, typename Tile>
+OPFORGE_DEVICE void promote_columns(float* sums, float* partial, const Consumer<Epilogue, Tile>& consumer,
+                                    bool ends_step) {
+  // Were this known to be false, the compiler would give each part registers of its own, and run out.
+  const bool accumulates = consumer.ring.length == 0;
+  consumer.template start_step<kColumns, false, false>(partial, kFirst, accumulates);
+  wait_for_wgmmas<0>();
+  pin<kColumns / 2>(partial);
+  if (ends_step) consumer.release(consumer.ring.stage);
+#pragma unroll
+  for (int i = 0; i < kColumns / 2; ++i) sums[kFirst / 2 + i] += partial[i];
+}
+
+// Each step's sum starts from zero and is added in float32, in two parts where the registers would not hold it.
 // While one warp group adds, the other has the tensor cores.
-template <typename Epilogue, typename Tile, int kSums>
-OPFORGE_DEVICE void multiply_promoting(float (&sums)[kSums], const Consumer<Epilogue, Tile>& consumer) {
-  constexpr int kPartial = kSums > 80 ? 64 : kSums;
-  Ring<Tile>& ring = consumer.ring;
-  float partial[kPartial] = {};
+template <int kColumns, typename Epilogue, typename Tile>
+OPFORGE_DEVICE void multiply_promoting(float* sums, const Consumer<Epilogue, Tile>& consumer) {
+  constexpr int kPart = kColumns > 160 ? round_up(kColumns / 2, kTileWidthStep) : kColumns;
+  float partial[kPart / 2] = {};
 #pragma unroll 1
-  for (int step = 0; step < consumer.work.steps; ++step, ring.advance()) {
+  for (int step = 0; step < consumer.work.steps; ++step, consumer.ring.advance()) {
     consumer.await_step(step);
-#pragma unroll
-    for (int first = 0; first < kSums; first += kPartial) {
-      pin(partial);
-      issue_step<typename Epilogue::Product, false, false, false>(partial, ring.panel(consumer.group),
-                                                                  ring.panel(Tile::kAPanels + first / 32));
-      wait_for_wgmmas<0>();
-      pin(partial);
-      if (first + kPartial == kSums) consumer.release(ring.empty());
-#pragma unroll
-      for (int i = 0; i < kPartial; ++i) sums[first + i] += partial[i];
-    }
+    promote_columns<0, kPart>(sums, partial, consumer, kPart == kColumns);
+    if constexpr (kPart < kColumns) promote_columns<kPart, kColumns - kPart>(sums, partial, consumer, true);
   }
 }
 
-// Transposition is part of the instruction, so each pairing has its own loop; they share the epilogue.
+// The width and the transposition are part of the instruction, so each has its own loop; they share the epilogue.
+template <int kColumns, typename Epilogue, typename Tile, typename Accumulator>
+OPFORGE_DEVICE void multiply_at_width(Accumulator* sums, const Consumer<Epilogue, Tile>& consumer, int& previous) {
+  using Product = typename Epilogue::Product;
+  constexpr int kNarrower = kColumns - kTileWidthStep * (Product::kIsListed ? 2 : 1) * Product::kCount;
+  if constexpr (kNarrower > 0) {
+    if (consumer.arguments.tile.columns != kColumns) return multiply_at_width<kNarrower>(sums, consumer, previous);
+  }
+
+  if constexpr (Product::kPromotes) {
+    multiply_promoting<kColumns>(sums, consumer);
+  } else if constexpr (sizeof(typename Product::A) != 2) {
+    multiply_as<kColumns, false, false>(sums, consumer, previous);
+  } else if constexpr (Product::kSumsPositions) {
+    multiply_16_bit<kColumns, true>(sums, consumer, previous);
+  } else if constexpr (Product::kReadsPatches || Product::kGathers || Product::kRagged == Ragged::kRows ||
+                       !takes_transposed_a(Tile::kRows, kColumns)) {
+    multiply_16_bit<kColumns, false>(sums, consumer, previous);
+  } else if (consumer.arguments.a.transposed) {
+    multiply_16_bit<kColumns, true>(sums, consumer, previous);
+  } else {
+    multiply_16_bit<kColumns, false>(sums, consumer, previous);
+  }
+}
+
+// The epilogue finds a second product's sums in the upper half.
+template <int kColumns, typename Accumulator, int kSums>
+OPFORGE_DEVICE void part_products(Accumulator (&sums)[kSums], int columns) {
+  if (columns == kColumns) {
+#pragma unroll
+    for (int i = kColumns / 4 - 1; i >= 0; --i) sums[kSums / 2 + i] = sums[kColumns / 4 + i];
+  } else if constexpr (kColumns > 2 * kTileWidthStep) {
+    part_products<kColumns - 2 * kTileWidthStep>(sums, columns);
+  }
+}
+
 template <typename Epilogue, typename Tile, typename Accumulator, int kSums>
 OPFORGE_DEVICE void multiply(Accumulator (&sums)[kSums], const Consumer<Epilogue, Tile>& consumer) {
   using Product = typename Epilogue::Product;
-  if constexpr (Product::kPromotes) {
-    multiply_promoting(sums, consumer);
-  } else if constexpr (sizeof(typename Product::A) != 2 || Tile::kColumns % kPanelLines != 0) {
-    multiply_as<false, false>(sums, consumer);
-  } else if constexpr (Product::kReadsPatches || Product::kGathers) {
-    multiply_16_bit<Product::kSumsPositions>(sums, consumer);
-  } else if (consumer.arguments.a.transposed) {
-    multiply_16_bit<true>(sums, consumer);
-  } else {
-    multiply_16_bit<false>(sums, consumer);
+  if ((Product::kRagged == Ragged::kSum || Product::kReadsPatches) && consumer.work.steps == 0) return consumer.end_turn();
+  int previous = 0;
+  pin<kSums>(sums);
+  multiply_at_width<Tile::kColumns>(sums, consumer, previous);
+  consumer.end_turn();
+  if constexpr (!Product::kPromotes) {
+    wait_for_wgmmas<0>();
+    pin<kSums>(sums);
+    consumer.release(previous);
   }
+  if constexpr (Product::kCount == 2) part_products<Tile::kColumns>(sums, consumer.arguments.tile.columns);
 }
 
 // For a panel that lies past its group's end. The other warp group then has the tensor cores to itself.
 template <typename Epilogue, typename Tile>
 OPFORGE_DEVICE void pass_over_steps(const Consumer<Epilogue, Tile>& consumer) {
-  Ring<Tile>& ring = consumer.ring;
+  Ring& ring = consumer.ring;
 #pragma unroll 1
   for (int step = 0; step < consumer.work.steps; ++step, ring.advance()) {
     wait_for_phase(ring.full(), ring.lap);
     __syncwarp();
-    consumer.release(ring.empty());
+    consumer.release(ring.stage);
   }
+  consumer.end_turn();
 }
 
 }  // namespace sm90

@@ -28,9 +28,10 @@ OPFORGE_DEVICE void init_barrier(uint32_t barrier, int arrivals) {
 
 OPFORGE_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
+// It orders no memory: that would wait for every store to land.
 OPFORGE_DEVICE void sync_cluster() {
   __syncwarp();
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 OPFORGE_DEVICE void wait_for_phase(uint32_t barrier, uint32_t parity) {
@@ -54,10 +55,6 @@ OPFORGE_DEVICE void arrive_expecting(uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
-OPFORGE_DEVICE void arrive(uint32_t barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
 // One arrival, once this thread's cp.async copies so far have landed.
 OPFORGE_DEVICE void arrive_after_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
@@ -68,31 +65,42 @@ OPFORGE_DEVICE void sync_consumers() {
   asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
-OPFORGE_DEVICE void arrive_in_block(uint32_t barrier, int rank) {
-  asm volatile(
-      "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(barrier),
-      "r"(rank)
-      : "memory");
+// One warp group signals, and the other waits. Each has its own barrier for signalling.
+OPFORGE_DEVICE void signal_other_group(int own) { asm volatile("bar.arrive %0, 256;" ::"r"(2 + own) : "memory"); }
+OPFORGE_DEVICE void await_other_group(int own) { asm volatile("bar.sync %0, 256;" ::"r"(3 - own) : "memory"); }
+
+// The same place in the shared memory of one of the cluster's blocks.
+OPFORGE_DEVICE uint32_t address_in_block(uint32_t address, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+OPFORGE_DEVICE void arrive_in_cluster(uint32_t barrier, bool is_wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(barrier),
+               "r"(+is_wanted)
+               : "memory");
 }
 
 OPFORGE_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-// Elements outside the tensor arrive as zeros.
-OPFORGE_DEVICE void load_box(uint32_t destination, const TensorMap& map, Coordinates at, uint32_t barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
-      "[%2];" ::"r"(destination),
-      "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch)
-      : "memory");
-}
-
-// Fills the same address, and signals the same barrier, in both blocks of the cluster.
-OPFORGE_DEVICE void load_box_to_pair(uint32_t destination, const TensorMap& map, Coordinates at, uint32_t barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-      "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
-      "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch), "h"(uint16_t{3})
-      : "memory");
+// Elements outside the tensor arrive as zeros. For a pair, the box fills the same address, and signals the same
+// barrier, in both blocks of the cluster.
+OPFORGE_DEVICE void load_box(uint32_t destination, const TensorMap& map, Coordinates at, uint32_t barrier,
+                             bool is_for_pair) {
+  if (is_for_pair) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
+        "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
+        "h"(uint16_t{3})
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
+        "[%2];" ::"r"(destination),
+        "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch)
+        : "memory");
+  }
 }
 
 // A line for each of a run of filter positions, the first of which starts at `pixel`; each is read `tap` further on.
@@ -111,6 +119,13 @@ OPFORGE_DEVICE void load_patches(uint32_t destination, const TensorMap& map, int
 OPFORGE_DEVICE void store_box(const TensorMap& map, Coordinates at, uint32_t source) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),
                "r"(source), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch)
+               : "memory");
+}
+
+// Four 8 x 8 matrices of 16-bit elements. Each lane gives the address of one row, and a pair of each matrix.
+OPFORGE_DEVICE void store_matrices(uint32_t row, uint32_t first, uint32_t second, uint32_t third, uint32_t fourth) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(first), "r"(second),
+               "r"(third), "r"(fourth)
                : "memory");
 }
 

@@ -8,11 +8,18 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-// The corner of what one warp holds.
+// What one warp holds of the result.
 struct Strip {
   BatchIndex batch;
   int row;
   int column;
+  int rows;  // from there to the result's end, or its group's
+  int columns;
+};
+
+struct Staging {
+  uint8_t* memory;
+  int turn = 0;  // which of the warp's buffers is next
 };
 
 // The elements of one input that go with a lane's sums over `kPairs` times 8 columns.
@@ -47,29 +54,6 @@ struct InputFragment {
   }
 };
 
-// Starts a full-sized input on its way before the main loop, so that the epilogue does not wait on DRAM. Not so
-// for vectors: every warp would ask L2 for the same few lines, and queue for them.
-template <typename In, int kColumns>
-OPFORGE_DEVICE void prefetch_input(const Matrix& input, const GemmShape& shape, const Strip& strip) {
-  using T = typename In::Element;
-  constexpr int kLineElements = kLineBytes / sizeof(T);
-  constexpr int kLinesAcross = ceil_div(kColumns, kLineElements);
-  if (In::kByRow && In::kByColumn && input.data != nullptr) {
-    for (int line = lane_index(); line < kPatchRows * kLinesAcross; line += kWarpSize) {
-      const int row = strip.row + line / kLinesAcross;
-      const int column = strip.column + line % kLinesAcross * kLineElements;
-      if (row >= shape.m || column >= shape.n) continue;
-      prefetch_to_l2(input.at<const T>(strip.batch, row, column));
-    }
-  }
-}
-
-template <int kColumns, typename Epilogue, typename... In, int... kPosition>
-OPFORGE_DEVICE void prefetch_inputs(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task,
-                                    const Strip& strip) {
-  (prefetch_input<In, kColumns>(task.output.inputs[kPosition], task.shape, strip), ...);
-}
-
 // A second product's sums lie `kToSecond` further on.
 template <int kResult, int kPairs, int kToSecond, typename Epilogue, typename Accumulator, typename Result,
           typename... Fragments>
@@ -86,77 +70,144 @@ OPFORGE_DEVICE void apply_epilogue(Packed<Result, 2>* results, const GemmOutput<
   }
 }
 
-// TMA would write the whole box, over the next group's rows.
-template <typename Result, int kBoxLineBytes>
-OPFORGE_DEVICE void store_first_rows(const Matrix& result, const Strip& strip, int rows, int column, int columns,
-                                     const uint8_t* buffer) {
-  using Piece = Packed<uint32_t, 4>;
-  constexpr int kPieces = kBoxLineBytes / sizeof(Piece);
-  const int byte = lane_index() % kPieces * sizeof(Piece);
-  column += byte / sizeof(Result);
-#pragma unroll 1
-  for (int line = lane_index() / kPieces; line < rows && column < columns; line += kWarpSize / kPieces) {
-    *reinterpret_cast<Piece*>(result.at<Result>({}, strip.row + line, column)) =
-        *reinterpret_cast<const Piece*>(buffer + swizzled<kBoxLineBytes>(line, byte));
-  }
-}
+// Writes one result of a strip, a run of columns at a time. A run's inputs are asked for while the one before it is
+// computed.
+template <typename Tile, int kResult, typename Epilogue, typename Inputs, typename Positions>
+class StripWriter;
 
-// `turn` says which of the warp's two buffers is next, and carries over from tile to tile.
-template <int kResult, typename Epilogue, typename Accumulator, int kSums, typename... In, int... kPosition>
-OPFORGE_DEVICE void store_strip(InputList<In...>, Indices<kPosition...>, const Arguments<Epilogue>& arguments,
-                                const Strip& strip, int rows, const Accumulator (&sums)[kSums], uint8_t* staging,
-                                int& turn) {
+template <typename Tile, int kResult, typename Epilogue, typename... In, int... kPosition>
+class StripWriter<Tile, kResult, Epilogue, InputList<In...>, Indices<kPosition...>> {
+ public:
+  using Product = typename Epilogue::Product;
+  using Accumulator = typename Product::Accumulator;
+
+  OPFORGE_DEVICE StripWriter(const Arguments<Epilogue>& arguments, const Strip& strip, Staging& staging)
+      : arguments_(arguments), strip_(strip), staging_(staging) {}
+
+  OPFORGE_DEVICE void write(const Accumulator* sums) { write_runs<0>(sums, read<In, kPosition>(0)...); }
+
+ private:
   using Result = ResultAt<Epilogue, kResult>;
   using Pair = Packed<Result, 2>;
-  constexpr bool kRaggedRows = Epilogue::Product::kRagged == Ragged::kRows;
-  constexpr int kColumns = 2 * kSums / Epilogue::Product::kCount;
-  constexpr int kBoxColumns = store_box_columns(kColumns, sizeof(Result));
-  constexpr int kBoxLineBytes = kBoxColumns * sizeof(Result);
-  constexpr int kBoxPairs = kBoxColumns / 8;
-  // Inputs are loaded for as many columns at once as fit in about 48 registers.
-  constexpr int kInputBytes = (0 + ... + sizeof(InputFragment<In, 1>));
-  constexpr int kBatchPairs = smaller(kBoxPairs, kInputBytes <= 28 ? 8 : kInputBytes <= 56 ? 4 : 2);
-  const GemmTask<Epilogue>& task = arguments.task;
+  static constexpr bool kRaggedRows = Product::kRagged == Ragged::kRows;
+  static constexpr int kColumns = Tile::kColumns / Product::kCount;
+  static constexpr int kBoxColumns = Tile::store_box_columns(Product::kCount, sizeof(Result));
+  static constexpr int kBoxLineBytes = kBoxColumns * sizeof(Result);
 
-#pragma unroll
-  for (int box = 0; box < kColumns / kBoxColumns; ++box) {
-    const int column = strip.column + box * kBoxColumns;
-    if (column >= task.shape.n) break;
+  // Two runs' inputs must fit in the registers that the sums and the arithmetic leave.
+  static constexpr int kRoom = 2 * (RegisterShares<Tile, Product::kGathers>::kOfConsumer - Tile::kColumns / 2 - 32);
+  template <int kPairs>
+  static constexpr bool kFits = (0 + ... + sizeof(InputFragment<In, kPairs>)) <= kRoom && 8 * kPairs <= kBoxColumns;
+  static constexpr int kPairs = kFits<8> ? 8 : kFits<4> ? 4 : smaller(2, kBoxColumns / 8);
 
-    Pair results[2 * kBoxPairs];
-#pragma unroll
-    for (int pair = 0; pair < kBoxPairs; pair += kBatchPairs) {
-      const int offset = box * kBoxColumns + 8 * pair;
-      apply_epilogue<kResult, kBatchPairs, kSums - kColumns / 2>(
-          results + 2 * pair, task.output, sums + offset / 2,
-          InputFragment<In, kBatchPairs>(task.output.inputs[kPosition], task.shape, strip, offset)...);
+  template <typename Input, int kAt>
+  OPFORGE_DEVICE InputFragment<Input, kPairs> read(int offset) const {
+    return {arguments_.task.output.inputs[kAt], arguments_.task.shape, strip_, offset};
+  }
+
+  template <int kOffset>
+  OPFORGE_DEVICE void write_runs(const Accumulator* sums, const InputFragment<In, kPairs>&... inputs) {
+    constexpr int kNext = kOffset + 8 * kPairs;
+    if (kOffset >= strip_.columns) return;
+    if constexpr (kNext < kColumns) {
+      write_run_and_go_on<kOffset>(sums, inputs..., read<In, kPosition>(kNext)...);
+    } else {
+      write_run<kOffset>(sums, inputs...);
     }
+  }
 
-    // The store before last used this buffer.
-    uint8_t* buffer = staging + turn * kStoreBoxBytes;
-    turn ^= 1;
-    if (is_elected()) wait_for_stores<1>();
-    __syncwarp();
+  template <int kOffset>
+  OPFORGE_DEVICE void write_run_and_go_on(const Accumulator* sums, const InputFragment<In, kPairs>&... inputs,
+                                          const InputFragment<In, kPairs>&... next) {
+    write_run<kOffset>(sums, inputs...);
+    write_runs<kOffset + 8 * kPairs>(sums, next...);
+  }
 
-#pragma unroll
-    for (int i = 0; i < 2 * kBoxPairs; ++i) {
-      const int byte = (i / 2 * 4 + lane_index() % 4) * sizeof(Pair);
-      const int place = swizzled<kBoxLineBytes>(lane_index() / 4, byte);
-      *reinterpret_cast<Pair*>(buffer + i % 2 * 8 * kBoxLineBytes + place) = results[i];
+  template <int kOffset>
+  OPFORGE_DEVICE void write_run(const Accumulator* sums, const InputFragment<In, kPairs>&... inputs) {
+    constexpr int kInBox = kOffset % kBoxColumns;
+    Pair results[2 * kPairs];
+    apply_epilogue<kResult, kPairs, (Tile::kColumns - kColumns) / 2>(results, arguments_.task.output,
+                                                                     sums + kOffset / 2, inputs...);
+    if constexpr (kInBox == 0) {
+      // The store before last used this buffer.
+      staging_.turn ^= 1;
+      if (is_elected()) wait_for_stores<1>();
+      __syncwarp();
     }
-    show_writes_to_copy_engine();
+    stage(results, kInBox * sizeof(Result));
+    if (kInBox + 8 * kPairs == kBoxColumns || kOffset + 8 * kPairs >= strip_.columns) store_box_at(kOffset - kInBox);
+  }
+
+  OPFORGE_DEVICE uint8_t* buffer() const { return staging_.memory + staging_.turn * Tile::kStoreBoxBytes; }
+
+  OPFORGE_DEVICE void stage(const Pair (&results)[2 * kPairs], int first_byte) const {
+    if constexpr (sizeof(Result) == 2) {
+#pragma unroll
+      for (int i = 0; i < 2 * kPairs; i += 4) {
+        const int place =
+            swizzled<kBoxLineBytes>(lane_index() % kPatchRows, first_byte + 8 * i + lane_index() / 16 * 16);
+        store_matrices(shared_address(buffer()) + place, results[i].words[0], results[i + 1].words[0],
+                       results[i + 2].words[0], results[i + 3].words[0]);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < 2 * kPairs; ++i) {
+        const int byte = first_byte + (i / 2 * 4 + lane_index() % 4) * sizeof(Pair);
+        const int place = swizzled<kBoxLineBytes>(lane_index() / 4, byte);
+        *reinterpret_cast<Pair*>(buffer() + i % 2 * 8 * kBoxLineBytes + place) = results[i];
+      }
+    }
+  }
+
+  // TMA writes a whole box of evenly spaced rows, which may not reach over the next group or the next tile.
+  OPFORGE_DEVICE void store_box_at(int offset) const {
+    const int column = strip_.column + offset;
+    const bool is_cut = !arguments_.task.output.has_even_rows() || (kRaggedRows && strip_.rows < kPatchRows) ||
+                        (kBoxColumns > kTileWidthStep && offset + kBoxColumns > strip_.columns &&
+                         strip_.column + strip_.columns < arguments_.task.shape.n);
+    if (!is_cut) show_writes_to_copy_engine();
     __syncwarp();
-    const bool is_cut = kRaggedRows && rows < kPatchRows;
     if (is_cut) {
-      store_first_rows<Result, kBoxLineBytes>(task.output.results[kResult], strip, rows, column, task.shape.n, buffer);
+      store_part_of_box(offset);
       __syncwarp();
     }
     if (is_elected()) {
-      const Coordinates at = {column, strip.row, kRaggedRows ? 0 : strip.batch.inner, strip.batch.outer};
-      if (!is_cut) store_box(arguments.results[kResult], at, shared_address(buffer));
+      const Coordinates at = {column, strip_.row, kRaggedRows ? 0 : strip_.batch.inner, strip_.batch.outer};
+      if (!is_cut) store_box(arguments_.results[kResult], at, shared_address(buffer()));
       commit_stores();  // an empty group too, to keep the count of turns
     }
   }
+
+  OPFORGE_DEVICE void store_part_of_box(int offset) const {
+    using Piece = Packed<uint32_t, 4>;
+    constexpr int kPieces = kBoxLineBytes / sizeof(Piece);
+    const Matrix& result = arguments_.task.output.results[kResult];
+    const int byte = lane_index() % kPieces * sizeof(Piece);
+    offset += byte / sizeof(Result);
+    Result* first = result.at<Result>(strip_.batch, 0, strip_.column + offset);
+    const int64_t own_row = arguments_.task.output.locate(strip_.row + lane_index() % kPatchRows).out;
+#pragma unroll 1
+    for (int first_line = 0; first_line < kPatchRows; first_line += kWarpSize / kPieces) {
+      const int line = first_line + lane_index() / kPieces;
+      const int64_t row = __shfl_sync(~0U, own_row, line);
+      if (line >= strip_.rows || offset >= strip_.columns || row < 0) continue;
+      *reinterpret_cast<Piece*>(first + row) =
+          *reinterpret_cast<const Piece*>(buffer() + swizzled<kBoxLineBytes>(line, byte));
+    }
+  }
+
+  const Arguments<Epilogue>& arguments_;
+  const Strip& strip_;
+  Staging& staging_;
+};
+
+template <typename Tile, int kResult = 0, typename Epilogue, typename Accumulator>
+OPFORGE_DEVICE void store_results(const Arguments<Epilogue>& arguments, const Strip& strip, const Accumulator* sums,
+                                  Staging& staging) {
+  using Inputs = typename Epilogue::Inputs;
+  StripWriter<Tile, kResult, Epilogue, Inputs, typename Inputs::Positions>(arguments, strip, staging).write(sums);
+  if constexpr (kResult + 1 < kResultCount<Epilogue>) store_results<Tile, kResult + 1>(arguments, strip, sums, staging);
 }
 
 }  // namespace sm90

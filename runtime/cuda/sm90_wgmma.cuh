@@ -1,4 +1,4 @@
-// wgmma: four warps multiply 64 rows of A by 64, 128, 160 or 256 rows of B, over 32 bytes of K, from shared memory.
+// wgmma: four warps multiply 64 rows of A by up to 256 rows of B, from shared memory.
 #pragma once
 
 #include "../core/tiling.h"
@@ -7,20 +7,20 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-constexpr int kWgmmasPerStep = kLineBytes / 32;
+// A descriptor counts in units of 16 bytes. Its low word is a place, to which such units can be added.
+constexpr int kDescriptorUnit = 16;
 
-// Describes the panels at `address` for the given 32 bytes of K. Fields count 16-byte units.
-template <bool kTransposed>
-OPFORGE_DEVICE uint64_t describe_panels(uint32_t address, int slice) {
-  constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
-  constexpr uint64_t kToNextEightLines = uint64_t{8 * kLineBytes / 16} << 32;
-  constexpr uint32_t kToNextPanel = uint32_t{kPanelBytes / 16} << 16;  // read for transposed operands only
-  constexpr int kSliceBytes = kTransposed ? 16 * kLineBytes : 32;
-  return kSwizzle128 | kToNextEightLines | ((kToNextPanel | (address & 0x3ffff) / 16) + slice * kSliceBytes / 16);
+OPFORGE_DEVICE uint32_t place_of(uint32_t address) {
+  constexpr uint32_t kToNextPanel = uint32_t{kPanelBytes / kDescriptorUnit} << 16;  // read for transposed operands
+  return kToNextPanel | (address & 0x3ffff) / kDescriptorUnit;
 }
 
-OPFORGE_DEVICE void begin_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-OPFORGE_DEVICE void commit_wgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+// Its high word: a swizzle of 128 bytes, and the distance to the next eight lines.
+constexpr uint32_t kPanelLayout = 1U << 30 | 8 * kLineBytes / kDescriptorUnit;
+
+// An instruction takes a slice of 32 bytes of K, so a step is four.
+template <bool kTransposed>
+constexpr int kToNextSlice = (kTransposed ? 16 * kLineBytes : 32) / kDescriptorUnit;
 
 template <int kPending>
 OPFORGE_DEVICE void wait_for_wgmmas() {
@@ -28,8 +28,8 @@ OPFORGE_DEVICE void wait_for_wgmmas() {
 }
 
 // Stops the compiler from moving uses of the sums across this point: it cannot see that wgmma is asynchronous.
-template <typename Accumulator, int kSums>
-OPFORGE_DEVICE void pin(Accumulator (&sums)[kSums]) {
+template <int kSums, typename Accumulator>
+OPFORGE_DEVICE void pin(Accumulator* sums) {
 #pragma unroll
   for (int i = 0; i < kSums; ++i) {
     if constexpr (kSame<Accumulator, float>) {
@@ -40,83 +40,92 @@ OPFORGE_DEVICE void pin(Accumulator (&sums)[kSums]) {
   }
 }
 
-// sums = a * b + (kAccumulate ? sums : 0)
+// Starts sums = a * b + (accumulates ? sums : 0), for one step at the places `a` and `b`.
 template <typename A, typename B>
 struct Wgmma;
 
-// PTX wants every accumulator register named, and the types spelled in the opcode.
+// PTX wants every accumulator register named, and the types spelled in the opcode. A whole step is one statement,
+// because each with so many operands is slow to compile.
 // clang-format off
-#define OPFORGE_FIRST_32 \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, " \
-  "%24, %25, %26, %27, %28, %29, %30, %31"
-#define OPFORGE_FIRST_64 OPFORGE_FIRST_32 ", " \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, " \
-  "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define OPFORGE_FIRST_80 OPFORGE_FIRST_64 ", " \
-  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define OPFORGE_FIRST_128 OPFORGE_FIRST_80 ", %80, %81, %82, %83, %84, %85, " \
-  "%86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, " \
-  "%106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, " \
-  "%124, %125, %126, %127"
-#define OPFORGE_SUMS_4(kind, at) kind(sums[at]), kind(sums[(at) + 1]), kind(sums[(at) + 2]), kind(sums[(at) + 3])
-#define OPFORGE_SUMS_16(kind, at) OPFORGE_SUMS_4(kind, at), OPFORGE_SUMS_4(kind, (at) + 4), \
-                                  OPFORGE_SUMS_4(kind, (at) + 8), OPFORGE_SUMS_4(kind, (at) + 12)
-#define OPFORGE_SUMS_64(kind, at) OPFORGE_SUMS_16(kind, at), OPFORGE_SUMS_16(kind, (at) + 16), \
-                                  OPFORGE_SUMS_16(kind, (at) + 32), OPFORGE_SUMS_16(kind, (at) + 48)
+#define OPFORGE_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define OPFORGE_NAMES_32 OPFORGE_NAMES_16 \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define OPFORGE_NAMES_48 OPFORGE_NAMES_32 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define OPFORGE_NAMES_64 OPFORGE_NAMES_48 \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define OPFORGE_NAMES_80 OPFORGE_NAMES_64 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define OPFORGE_NAMES_96 OPFORGE_NAMES_80 \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define OPFORGE_NAMES_112 OPFORGE_NAMES_96 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define OPFORGE_NAMES_128 OPFORGE_NAMES_112 \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define OPFORGE_FOUR(kind, at) kind(sums[at]), kind(sums[(at) + 1]), kind(sums[(at) + 2]), kind(sums[(at) + 3])
+#define OPFORGE_SIXTEEN(kind, at) OPFORGE_FOUR(kind, at), OPFORGE_FOUR(kind, (at) + 4), \
+                                  OPFORGE_FOUR(kind, (at) + 8), OPFORGE_FOUR(kind, (at) + 12)
+#define OPFORGE_SUMS_16(kind) OPFORGE_SIXTEEN(kind, 0)
+#define OPFORGE_SUMS_32(kind) OPFORGE_SUMS_16(kind), OPFORGE_SIXTEEN(kind, 16)
+#define OPFORGE_SUMS_48(kind) OPFORGE_SUMS_32(kind), OPFORGE_SIXTEEN(kind, 32)
+#define OPFORGE_SUMS_64(kind) OPFORGE_SUMS_48(kind), OPFORGE_SIXTEEN(kind, 48)
+#define OPFORGE_SUMS_80(kind) OPFORGE_SUMS_64(kind), OPFORGE_SIXTEEN(kind, 64)
+#define OPFORGE_SUMS_96(kind) OPFORGE_SUMS_80(kind), OPFORGE_SIXTEEN(kind, 80)
+#define OPFORGE_SUMS_112(kind) OPFORGE_SUMS_96(kind), OPFORGE_SIXTEEN(kind, 96)
+#define OPFORGE_SUMS_128(kind) OPFORGE_SUMS_112(kind), OPFORGE_SIXTEEN(kind, 112)
 
-#define OPFORGE_WGMMA(A, B, types, kind, tail_64, tail_128, tail_160, tail_256)                             \
-  template <>                                                                                               \
-  struct Wgmma<A, B> {                                                                                      \
-    template <bool kTransposeA, bool kTransposeB, bool kAccumulate, typename Accumulator, int kSums>        \
-    static OPFORGE_DEVICE void run(Accumulator (&sums)[kSums], uint64_t a, uint64_t b) {                    \
-      if constexpr (kSums == 32) {                                                                          \
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64" types     \
-                     " {" OPFORGE_FIRST_32 "}, %32, %33, p" tail_64 "; }"                                   \
-                     : OPFORGE_SUMS_16(kind, 0), OPFORGE_SUMS_16(kind, 16)                                  \
-                     : "l"(a), "l"(b), "n"(+kAccumulate), "n"(+kTransposeA), "n"(+kTransposeB));            \
-      } else if constexpr (kSums == 64) {                                                                   \
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %66, 0; wgmma.mma_async.sync.aligned.m64n128" types    \
-                     " {" OPFORGE_FIRST_64 "}, %64, %65, p" tail_128 "; }"                                  \
-                     : OPFORGE_SUMS_64(kind, 0)                                                             \
-                     : "l"(a), "l"(b), "n"(+kAccumulate), "n"(+kTransposeA), "n"(+kTransposeB));            \
-      } else if constexpr (kSums == 80) {                                                                   \
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %82, 0; wgmma.mma_async.sync.aligned.m64n160" types    \
-                     " {" OPFORGE_FIRST_80 "}, %80, %81, p" tail_160 "; }"                                  \
-                     : OPFORGE_SUMS_64(kind, 0), OPFORGE_SUMS_16(kind, 64)                                  \
-                     : "l"(a), "l"(b), "n"(+kAccumulate), "n"(+kTransposeA), "n"(+kTransposeB));            \
-      } else {                                                                                              \
-        static_assert(kSums == 128);                                                                        \
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %130, 0; wgmma.mma_async.sync.aligned.m64n256" types   \
-                     " {" OPFORGE_FIRST_128 "}, %128, %129, p" tail_256 "; }"                               \
-                     : OPFORGE_SUMS_64(kind, 0), OPFORGE_SUMS_64(kind, 64)                                  \
-                     : "l"(a), "l"(b), "n"(+kAccumulate), "n"(+kTransposeA), "n"(+kTransposeB));            \
-      }                                                                                                     \
-    }                                                                                                       \
+#define OPFORGE_SIGNS_AND_TURNS(turn_a_at, turn_b_at) ", 1, 1, %" #turn_a_at ", %" #turn_b_at
+#define OPFORGE_SIGNS(turn_a_at, turn_b_at) ", 1, 1"
+#define OPFORGE_NO_TAIL(turn_a_at, turn_b_at) ""
+
+#define OPFORGE_SLICE(columns, count, types, keep, tail)                                                         \
+  "mov.b64 a, {a_place, layout}; mov.b64 b, {b_place, layout}; "                                                 \
+  "wgmma.mma_async.sync.aligned.m64n" #columns types " {" OPFORGE_NAMES_##count "}, a, b, " keep tail "; "
+#define OPFORGE_NEXT(a_at, b_at) "add.u32 a_place, a_place, %" #a_at "; add.u32 b_place, b_place, %" #b_at "; "
+
+#define OPFORGE_WIDTH(columns, count, i1, i2, i3, i4, i5, i6, i7, types, kind, tail)                             \
+  if constexpr (kColumns == (columns)) {                                                                         \
+    asm volatile("{ .reg .pred p; .reg .b32 a_place, b_place, layout; .reg .b64 a, b; "                          \
+                 "mov.b32 a_place, %" #count "; mov.b32 b_place, %" #i1 "; mov.b32 layout, %" #i7 "; "           \
+                 "setp.ne.b32 p, %" #i2 ", 0; wgmma.fence.sync.aligned; "                                        \
+                 OPFORGE_SLICE(columns, count, types, "p", tail(i3, i4)) OPFORGE_NEXT(i5, i6)                    \
+                 OPFORGE_SLICE(columns, count, types, "1", tail(i3, i4)) OPFORGE_NEXT(i5, i6)                    \
+                 OPFORGE_SLICE(columns, count, types, "1", tail(i3, i4)) OPFORGE_NEXT(i5, i6)                    \
+                 OPFORGE_SLICE(columns, count, types, "1", tail(i3, i4)) "wgmma.commit_group.sync.aligned; }"    \
+                 : OPFORGE_SUMS_##count(kind)                                                                    \
+                 : "r"(a), "r"(b), "r"(+accumulates), "n"(+kTransposeA), "n"(+kTransposeB),                      \
+                   "n"(kToNextSlice<kTransposeA>), "n"(kToNextSlice<kTransposeB>), "n"(kPanelLayout)             \
+                 : "memory");                                                                                    \
+  }
+
+#define OPFORGE_WGMMA(A, B, types, kind, tail)                                                                   \
+  template <>                                                                                                    \
+  struct Wgmma<A, B> {                                                                                           \
+    template <int kColumns, bool kTransposeA, bool kTransposeB, typename Accumulator>                            \
+    static OPFORGE_DEVICE void start_step(Accumulator* sums, uint32_t a, uint32_t b, bool accumulates) {         \
+      OPFORGE_WIDTH(32, 16, 17, 18, 19, 20, 21, 22, 23, types, kind, tail)                                       \
+      OPFORGE_WIDTH(64, 32, 33, 34, 35, 36, 37, 38, 39, types, kind, tail)                                       \
+      OPFORGE_WIDTH(96, 48, 49, 50, 51, 52, 53, 54, 55, types, kind, tail)                                       \
+      OPFORGE_WIDTH(128, 64, 65, 66, 67, 68, 69, 70, 71, types, kind, tail)                                      \
+      OPFORGE_WIDTH(160, 80, 81, 82, 83, 84, 85, 86, 87, types, kind, tail)                                      \
+      OPFORGE_WIDTH(192, 96, 97, 98, 99, 100, 101, 102, 103, types, kind, tail)                                  \
+      OPFORGE_WIDTH(224, 112, 113, 114, 115, 116, 117, 118, 119, types, kind, tail)                              \
+      OPFORGE_WIDTH(256, 128, 129, 130, 131, 132, 133, 134, 135, types, kind, tail)                              \
+    }                                                                                                            \
   };
 
-OPFORGE_WGMMA(float16, float16, "k16.f32.f16.f16", "+f",
-              ", 1, 1, %35, %36", ", 1, 1, %67, %68", ", 1, 1, %83, %84", ", 1, 1, %131, %132")
-OPFORGE_WGMMA(bfloat16, bfloat16, "k16.f32.bf16.bf16", "+f",
-              ", 1, 1, %35, %36", ", 1, 1, %67, %68", ", 1, 1, %83, %84", ", 1, 1, %131, %132")
-OPFORGE_WGMMA(float, float, "k8.f32.tf32.tf32", "+f", ", 1, 1", ", 1, 1", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(float8_e4m3fn, float8_e4m3fn, "k32.f32.e4m3.e4m3", "+f", ", 1, 1", ", 1, 1", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(float8_e4m3fn, float8_e5m2, "k32.f32.e4m3.e5m2", "+f", ", 1, 1", ", 1, 1", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(float8_e5m2, float8_e4m3fn, "k32.f32.e5m2.e4m3", "+f", ", 1, 1", ", 1, 1", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(float8_e5m2, float8_e5m2, "k32.f32.e5m2.e5m2", "+f", ", 1, 1", ", 1, 1", ", 1, 1", ", 1, 1")
-OPFORGE_WGMMA(int8_t, int8_t, "k32.s32.s8.s8", "+r", "", "", "", "")
-OPFORGE_WGMMA(int8_t, uint8_t, "k32.s32.s8.u8", "+r", "", "", "", "")
-OPFORGE_WGMMA(uint8_t, int8_t, "k32.s32.u8.s8", "+r", "", "", "", "")
-OPFORGE_WGMMA(uint8_t, uint8_t, "k32.s32.u8.u8", "+r", "", "", "", "")
+OPFORGE_WGMMA(float16, float16, "k16.f32.f16.f16", "+f", OPFORGE_SIGNS_AND_TURNS)
+OPFORGE_WGMMA(bfloat16, bfloat16, "k16.f32.bf16.bf16", "+f", OPFORGE_SIGNS_AND_TURNS)
+OPFORGE_WGMMA(float, float, "k8.f32.tf32.tf32", "+f", OPFORGE_SIGNS)
+OPFORGE_WGMMA(float8_e4m3fn, float8_e4m3fn, "k32.f32.e4m3.e4m3", "+f", OPFORGE_SIGNS)
+OPFORGE_WGMMA(float8_e4m3fn, float8_e5m2, "k32.f32.e4m3.e5m2", "+f", OPFORGE_SIGNS)
+OPFORGE_WGMMA(float8_e5m2, float8_e4m3fn, "k32.f32.e5m2.e4m3", "+f", OPFORGE_SIGNS)
+OPFORGE_WGMMA(float8_e5m2, float8_e5m2, "k32.f32.e5m2.e5m2", "+f", OPFORGE_SIGNS)
+OPFORGE_WGMMA(int8_t, int8_t, "k32.s32.s8.s8", "+r", OPFORGE_NO_TAIL)
+OPFORGE_WGMMA(int8_t, uint8_t, "k32.s32.s8.u8", "+r", OPFORGE_NO_TAIL)
+OPFORGE_WGMMA(uint8_t, int8_t, "k32.s32.u8.s8", "+r", OPFORGE_NO_TAIL)
+OPFORGE_WGMMA(uint8_t, uint8_t, "k32.s32.u8.u8", "+r", OPFORGE_NO_TAIL)
 // clang-format on
-
-#undef OPFORGE_WGMMA
-#undef OPFORGE_SUMS_64
-#undef OPFORGE_SUMS_16
-#undef OPFORGE_SUMS_4
-#undef OPFORGE_FIRST_128
-#undef OPFORGE_FIRST_80
-#undef OPFORGE_FIRST_64
-#undef OPFORGE_FIRST_32
 
 }  // namespace sm90
 }  // namespace opforge

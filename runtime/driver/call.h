@@ -35,7 +35,7 @@ inline constexpr const char* kEntry = nullptr;
 
 class DriverContext final : public GpuContext {
  public:
-  explicit DriverContext(const Stream& stream) : GpuContext(0, stream.handle), stream_(stream) {}
+  DriverContext(const Stream& stream, const Tuning& tuning) : GpuContext(0, stream.handle, tuning), stream_(stream) {}
 
   std::shared_ptr<void> allocate(size_t bytes) const {
     std::shared_ptr<void> memory = stream_.allocate(bytes, stream_.handle);
@@ -102,7 +102,8 @@ class DriverBackend {
  public:
   using Tensor = driver::Tensor;
 
-  DriverBackend(int /*device*/, const LoadedModule& module, const Stream& stream) : module_(module), stream_(stream) {
+  DriverBackend(int /*device*/, const Tuning& tuning, const LoadedModule& module, const Stream& stream)
+      : tuning_(tuning), module_(module), stream_(stream) {
     if (current_context() != module.context()) fail({"the context in which the kernels were loaded must be current"});
   }
 
@@ -115,17 +116,18 @@ class DriverBackend {
     for (const int64_t size : sizes) {
       if (__builtin_mul_overflow(bytes, size, &bytes)) bytes = SIZE_MAX;  // which no allocator gives
     }
-    const std::shared_ptr<void> memory = bytes == 0 ? nullptr : DriverContext(stream_).allocate(bytes);
+    const std::shared_ptr<void> memory = bytes == 0 ? nullptr : DriverContext(stream_, tuning_).allocate(bytes);
     return {bit_cast<CUdeviceptr>(memory.get()), dtype, sizes, strides, memory};
   }
 
   template <typename Epilogue, typename Problem>
   void solve(const Epilogue& epilogue, const Problem& problem) const {
-    DriverContext context(stream_);
+    DriverContext context(stream_, tuning_);
     launch(DriverLauncher(module_, context), epilogue, problem);
   }
 
  private:
+  const Tuning& tuning_;
   const LoadedModule& module_;
   const Stream& stream_;
 };

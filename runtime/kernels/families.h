@@ -16,32 +16,40 @@ struct alignas(64) TensorMap {
 };
 
 struct Operand {
-  TensorMap map;  // its box is a panel if the operand is transposed, else all the rows that one block loads
-  int box_bytes;
+  TensorMap map;
+  int bytes;     // in a stage
+  int box_rows;  // a panel's, if it is transposed
   bool transposed;
+  bool is_shared;          // the blocks of a cluster take turns with its boxes, and load each for both
   bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
   bool has_inner_batches;
 };
 
 struct PatchOperand {
   TensorMap map;  // in im2col mode
-  int box_bytes;
+  int bytes;
   bool transposed;
   Patches patches;
   bool b_by_taps;  // B's batches are the filter's height and width
   bool reverses_taps;
+  bool follows_sibling;  // the kernel before is another phase of this convolution, and changes no operand
 };
 
+// Shared memory holds the barriers, then the warps' staging buffers, then the ring of stages.
+constexpr int kSharedBytes = 227 * 1024;
+constexpr int kAlignment = 1024;  // the swizzle repeats every eight lines
 constexpr int kBarrierBytes = 8;
+constexpr int kMostStages = 16;
 
-// Each warp stores its own 16 rows, a line's width at a time, through two buffers in turn: no barrier is needed.
-constexpr int kStoreBoxBytes = kPatchRows * kLineBytes;
-constexpr int kWarpStagingBytes = 2 * kStoreBoxBytes;
+struct Memory {
+  int stage_bytes;
+  int stages;
+};
 
 // Warps of the producer's group copy its rows, 16 bytes to a lane.
 struct GatheredOperand {
   GatheredMatrix matrix;
-  int box_bytes = 0;
+  int bytes = 0;
   bool transposed = false;
 };
 
@@ -51,32 +59,50 @@ struct Arguments {
   Operand b[Epilogue::Product::kCount];
   TensorMap results[kResultCount<Epilogue>];
   GemmTask<Epilogue> task;
-  int cluster;
-  int stages;    // of the ring
+  TileShape tile;
+  TileShape cluster;
+  Memory memory;
   bool keeps_b;  // each stage always holds the same step of B, which is loaded once
-  bool stores_through_tma;
+  bool finishes_in_registers;
 };
 
+// The largest tile of an instance.
 template <int kTileRows, int kTileColumns>
 struct Layout {
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileColumns;
-  static constexpr int kAPanels = kRows / kPanelLines;
-  static constexpr int kConsumerWarps = 4 * kAPanels;
+  static constexpr int kGroups = kRows / kGroupRows;
+  static constexpr int kConsumerWarps = 4 * kGroups;
   static constexpr int kThreads = (4 + kConsumerWarps) * kWarpSize;
 
-  static constexpr int kAlignment = 1024;  // the swizzle repeats every eight lines
-  static constexpr int kMaxStages = 8;
-  static constexpr int kStageBytes = (kRows + kColumns) * kLineBytes;
-  static constexpr int kStagingBytes = kConsumerWarps * kWarpStagingBytes;
-  static constexpr int kOtherBytes = kAlignment + kStagingBytes + 2 * kMaxStages * kBarrierBytes;
-  static constexpr int kStages = smaller(kMaxStages, (227 * 1024 - kOtherBytes) / kStageBytes);
-  static constexpr int kSharedBytes = kStages * kStageBytes + kOtherBytes;
+  // Each warp stores its own 16 rows, a box at a time, through two buffers in turn: no barrier is needed. Three warp
+  // groups take half lines, which leaves room for a fourth stage.
+  static constexpr int kStoreLineBytes = kGroups == 3 ? kLineBytes / 2 : kLineBytes;
+  static constexpr int kStoreBoxBytes = kPatchRows * kStoreLineBytes;
+  static constexpr int kWarpStagingBytes = larger(2 * kStoreBoxBytes, 4 * kPatchElements);
+
+  // A line, or the largest part of one that divides the tile.
+  OPFORGE_HOST_DEVICE static constexpr int store_box_columns(int products, int result_bytes) {
+    return smaller(kStoreLineBytes / result_bytes, kColumns / products & -(kColumns / products));
+  }
+
+  static constexpr Memory divide_memory(int stage_bytes) {
+    const int room = kSharedBytes - 2 * kAlignment - kConsumerWarps * kWarpStagingBytes;
+    return {stage_bytes, smaller(room / stage_bytes, kMostStages)};
+  }
+};
+
+// Consumers hold large tiles, and need registers that the producer can spare. Together they have 512 to a lane.
+template <typename Tile, bool kGathers>
+struct RegisterShares {
+  static constexpr bool kAreMoved = Tile::kGroups < 4;
+  static constexpr int kOfProducer = kGathers ? 56 : Tile::kGroups == 2 ? 40 : 32;
+  static constexpr int kOfConsumer = kAreMoved ? (512 - kOfProducer) / Tile::kGroups / 8 * 8 : 96;
 };
 
 template <typename Epilogue, typename Tile>
 struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
-  using Bounds = BlockBounds<Tile::kThreads, 1, Tile::kSharedBytes, (Tile::kColumns > kPanelLines ? 2 : 1)>;
+  using Bounds = BlockBounds<Tile::kThreads, 1, kSharedBytes, 2>;
 };
 
 }  // namespace sm90
@@ -137,16 +163,15 @@ struct Arguments {
   GemmTask<Epilogue> task;
 };
 
-// Warps stand four across. A warp's lanes stand eight down by four across, and each holds 4 x 4 sums in every
+// Four warps stand side by side. A warp's lanes stand eight down by four across, and each holds 4 x 4 sums in every
 // 32 x 16 of the warp's part, so that it reads shared memory 16 bytes at a time without conflicts.
 template <int kTileRows, int kTileColumns>
 struct Layout {
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileColumns;
-  static constexpr int kWarpRows = kRows < 64 ? kRows : 64;
-  static constexpr int kLaneRows = kWarpRows / 8;
+  static constexpr int kLaneRows = kRows / 8;
   static constexpr int kLaneColumns = 8;
-  static constexpr int kThreads = kRows / kWarpRows * 4 * kWarpSize;
+  static constexpr int kThreads = 4 * kWarpSize;
   static_assert(kColumns == 4 * kPatchColumns);
 };
 

@@ -144,14 +144,15 @@ struct PatchSource {
   PatchMatrix<Product> matrix;
   const void* fill;
 
-  sm90::PatchOperand for_sm90(const Device& device, int tile_rows) const {
-    const int box_pixels = Product::kSumsPositions ? kPanelLines : tile_rows;
+  sm90::PatchOperand for_sm90(const Device& device, const KernelChoice& kernel) const {
+    const int box_pixels = Product::kSumsPositions ? kPanelLines : kernel.tile.rows;
     return {encode_im2col_map(device, plan.reading, sizeof(typename Product::A), box_pixels),
-            box_pixels * kLineBytes,
+            kernel.tile.rows * kLineBytes,
             Product::kSumsPositions,
             matrix.patches,
             plan.b_by_taps,
-            plan.reverses_taps};
+            plan.reverses_taps,
+            plan.writing.is_later_phase && plan.gemm.workspace_bytes == 0};
   }
   GemmShape shape_of_b() const {
     const int* terms = plan.reading.terms;
@@ -167,8 +168,7 @@ template <typename Launcher, typename Epilogue>
 void launch(const Launcher& launcher, const Epilogue& epilogue, const ConvProblem& problem) {
   using Product = typename Epilogue::Product;
   using A = typename Product::A;
-  constexpr ProductKind kKind = ProductKind::of<Product>();
-  ConvPlan plan = plan_conv(problem, kKind, detail::gpu_for(kKind, launcher.device(), launcher.context()));
+  ConvPlan plan = plan_conv(problem, detail::chooser_for<Epilogue>(launcher.device(), launcher.context()));
   char* workspace = detail::take_workspace(plan.gemm.workspace_bytes, launcher.context());
 
   if (plan.image.needed) {

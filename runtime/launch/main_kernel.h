@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <iterator>
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
@@ -21,6 +22,13 @@ inline Gpu gpu_for(const ProductKind& kind, const Device& device, GpuContext& co
         "build with TORCH_CUDA_ARCH_LIST=9.0a");
   }
   return gpu;
+}
+
+template <typename Epilogue>
+Chooser chooser_for(const Device& device, GpuContext& context) {
+  constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
+  static thread_local ChoiceMemory memory;
+  return {kKind, gpu_for(kKind, device, context), context.tuning(), &memory};
 }
 
 inline char* take_workspace(size_t bytes, GpuContext& context) {
@@ -51,17 +59,29 @@ bool reads_in_pairs(const Matrix& input) {
           reinterpret_cast<uintptr_t>(input.data) % (2 * sizeof(typename In::Element)) == 0);
 }
 
-template <typename Epilogue, typename... In, int... kPosition>
-bool can_store_through_tma(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task) {
-  const GemmShape& shape = task.shape;
-  bool can = task.partials == nullptr && (reads_in_pairs<In>(task.output.inputs[kPosition]) && ...);
-  if constexpr (Epilogue::Product::kReadsPatches) can = can && task.output.map.is_linear;
+// Rows that no single stride reaches must each start on 16 bytes too.
+template <typename Epilogue>
+bool has_aligned_results(const GemmOutput<Epilogue>& output, const GemmShape& shape) {
+  bool aligned = true;
   for_each_result<Epilogue>([&](auto nth) {
     constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
-    can = can && shape.n % (16 / kBytes) == 0 &&
-          has_aligned_rows(task.output.results[decltype(nth)::kIndex], shape.m, shape.n, kBytes);
+    aligned =
+        aligned && shape.n % (16 / kBytes) == 0 &&
+        has_aligned_rows(output.results[decltype(nth)::kIndex], output.has_even_rows() ? shape.m : 1, shape.n, kBytes);
+    if constexpr (Epilogue::Product::kReadsPatches) {
+      for (const int64_t stride : output.map.strides[0]) aligned = aligned && stride * kBytes % 16 == 0;
+      aligned = aligned && output.map.scatter.data == nullptr;
+    }
   });
-  return can;
+  return aligned;
+}
+
+template <typename Epilogue, typename... In, int... kPosition>
+bool can_finish_in_registers(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task) {
+  const GemmOutput<Epilogue>& output = task.output;
+  return task.partials == nullptr && has_aligned_results(output, task.shape) &&
+         (reads_in_pairs<In>(output.inputs[kPosition]) && ...) &&
+         (output.has_even_rows() || ((!In::kByRow || output.inputs[kPosition].data == nullptr) && ...));
 }
 
 // Each family's arguments for one problem, chosen by the type of its tile.
@@ -70,28 +90,25 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
                                            const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   using Inputs = typename Epilogue::Inputs;
   constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
-  constexpr int kStages = sm90::Layout<kRows, kColumns>::kStages;
-  static_assert(kStages >= kMostKeptSteps);
+  using Tile = sm90::Layout<kRows, kColumns>;
   const GemmShape& shape = task.shape;
-  const int steps = kKind.count_steps(Family::kSm90, shape.k);
-  const bool keeps_b = can_keep_b(shape, kKind, plan.kernel);
-  sm90::Arguments<Epilogue> arguments = {a.for_sm90(device, kRows),
-                                         {},
-                                         {},
-                                         task,
-                                         plan.kernel.cluster,
-                                         keeps_b ? kStages / steps * steps : kStages,
-                                         keeps_b,
-                                         can_store_through_tma(Inputs{}, typename Inputs::Positions{}, task)};
-  const int b_rows = kColumns / larger(plan.kernel.cluster, kKind.products);
-  for (int i = 0; i < kKind.products; ++i) {
-    arguments.b[i] = sm90::describe_operand(device, i == 0 ? plan.b : plan.second_b, shape.n, b_rows, a.shape_of_b(),
+  const KernelChoice& kernel = plan.kernel;
+  const bool keeps_b = can_keep_b(shape, kKind, kernel);
+  sm90::Arguments<Epilogue> arguments = {{}, {}, {}, task, kernel.tile, kernel.cluster};
+  if (shape.k > 0) arguments.a = a.for_sm90(device, kernel);
+  for (int i = 0; shape.k > 0 && i < kKind.products; ++i) {
+    arguments.b[i] = sm90::describe_operand(device, i == 0 ? plan.b : plan.second_b, shape.n,
+                                            {kernel.tile.columns / kKind.products, kernel.cluster.rows}, a.shape_of_b(),
                                             kKind.operand_bytes);
   }
-  if (!arguments.stores_through_tma) return arguments;
+  arguments.memory = Tile::divide_memory(kernel.tile.rows * kLineBytes + kKind.products * arguments.b[0].bytes);
+  if (keeps_b) arguments.memory.stages -= arguments.memory.stages % kKind.count_steps(Family::kSm90, shape.k);
+  arguments.keeps_b = keeps_b;
+  arguments.finishes_in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);
+  if (!arguments.finishes_in_registers || !task.output.has_even_rows()) return arguments;
   for_each_result<Epilogue>([&](auto nth) {
     constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
-    const int line_bytes = store_box_columns(kColumns / Epilogue::Product::kCount, kBytes) * kBytes;
+    const int line_bytes = Tile::store_box_columns(kKind.products, kBytes) * kBytes;
     arguments.results[decltype(nth)::kIndex] = sm90::encode_map(
         device, {task.output.results[decltype(nth)::kIndex], shape.m, shape.n, kBytes, kPatchRows, false, line_bytes},
         shape);
@@ -121,35 +138,41 @@ struct Named {
 };
 
 // Calls `visit(tile, Named<kernel>)` for the one that was chosen, of all that the op is built with.
-template <typename Epilogue, Family kFamily = Family::kSm90, int kTile = 0, typename Visit>
+template <typename Epilogue, size_t kNumber = 0, typename Visit>
 void with_kernel(const KernelChoice& kernel, const Visit& visit) {
-  if constexpr (ProductKind::of<typename Epilogue::Product>().is_built_with(kFamily, kTile)) {
-    constexpr TileShape kShape = tile_of({kFamily, kTile});
-    if (kernel.family == kFamily && kernel.tile == kTile) {
-      if constexpr (kFamily == Family::kSm90) {
+  constexpr Instance kInstance = kInstances[kNumber];
+  if constexpr (ProductKind::of<typename Epilogue::Product>().is_built_with(kInstance)) {
+    constexpr TileShape kShape = kInstance.largest;
+    if (kernel.family == kInstance.family && kInstance.computes(kernel.tile)) {
+      if constexpr (kInstance.family == Family::kSm90) {
         using Tile = sm90::Layout<kShape.rows, kShape.columns>;
-        visit(Tile{}, Named<sm90::Gemm<Epilogue, Tile>>{});
-      } else if constexpr (kFamily == Family::kSm80) {
+        return visit(Tile{}, Named<sm90::Gemm<Epilogue, Tile>>{});
+      } else if constexpr (kInstance.family == Family::kSm80) {
         using Tile = sm80::Layout<kShape.rows, kShape.columns>;
-        visit(Tile{}, Named<sm80::Gemm<Epilogue, Tile>>{});
+        return visit(Tile{}, Named<sm80::Gemm<Epilogue, Tile>>{});
       } else {
         using Tile = simt::Layout<kShape.rows, kShape.columns>;
-        visit(Tile{}, Named<simt::Gemm<Epilogue, Tile>>{});
+        return visit(Tile{}, Named<simt::Gemm<Epilogue, Tile>>{});
       }
     }
   }
-  if constexpr (kTile + 1 < count_tile_shapes(kFamily)) {
-    with_kernel<Epilogue, kFamily, kTile + 1>(kernel, visit);
-  } else if constexpr (kFamily != Family::kSimt) {
-    with_kernel<Epilogue, kFamily == Family::kSm90 ? Family::kSm80 : Family::kSimt>(kernel, visit);
-  }
+  if constexpr (kNumber + 1 < std::size(kInstances)) with_kernel<Epilogue, kNumber + 1>(kernel, visit);
+}
+
+template <typename Epilogue>
+void warn_of_unmet_pin(const KernelChoice& kernel, GpuContext& context) {
+  static std::atomic<bool> warned;
+  const TileShape pinned = context.tuning().pin.tile;
+  if (pinned.rows == 0 || pinned == kernel.tile || warned.exchange(true)) return;
+  context.warn(explain_unmet_pin(pinned, kernel).c_str());
 }
 
 template <typename Source, typename Epilogue, typename Launcher>
 void launch_main(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+  warn_of_unmet_pin<Epilogue>(plan.kernel, launcher.context());
   with_kernel<Epilogue>(plan.kernel, [&](auto tile, auto named) {
     using Kernel = typename decltype(named)::Kernel;
-    launcher.launch({plan.blocks, 1, plan.kernel.cluster},
+    launcher.launch({plan.blocks, 1, plan.kernel.cluster.area()},
                     Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
   });
 }

@@ -69,9 +69,10 @@ struct MatrixSource {
   int element_bytes;
 
   // Rows of a tile past a small M are not even loaded as zeros: their sums are never stored.
-  sm90::Operand for_sm90(const Device& device, int tile_rows) const {
-    return sm90::describe_operand(device, plan, shape.m, smaller(tile_rows, round_up(shape.m, 8)), shape,
-                                  element_bytes);
+  sm90::Operand for_sm90(const Device& device, const KernelChoice& kernel) const {
+    const int sharers = kernel.cluster.columns;
+    const int loaded = smaller(kernel.tile.rows, round_up(shape.m, 8 * sharers));
+    return sm90::describe_operand(device, plan, shape.m, {loaded, sharers}, shape, element_bytes);
   }
   GemmShape shape_of_b() const { return shape; }
   sm80::Operand for_sm80() const { return {plan.matrix, plan.transposed}; }
@@ -82,7 +83,7 @@ struct GatheredSource {
   GatheredMatrix matrix;
   const GemmShape& shape;
 
-  sm90::GatheredOperand for_sm90(const Device& /*device*/, int /*tile_rows*/) const { return {matrix}; }
+  sm90::GatheredOperand for_sm90(const Device& /*device*/, const KernelChoice& /*kernel*/) const { return {matrix}; }
   GemmShape shape_of_b() const { return shape; }
   sm80::GatheredOperand for_sm80() const { return {matrix}; }
   GatheredMatrix for_simt() const { return matrix; }
@@ -110,8 +111,8 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
     if constexpr (kKind.ragged == Ragged::kRows) detail::launch_spans(launcher, problem, output, 1, nullptr);
     return;
   }
-  const Gpu gpu = detail::gpu_for(kKind, launcher.device(), launcher.context());
-  GemmPlan plan = plan_gemm(problem, kKind, gpu, choose_kernel(problem, kKind, gpu));
+  const Chooser chooser = detail::chooser_for<Epilogue>(launcher.device(), launcher.context());
+  GemmPlan plan = plan_gemm(problem, kKind, chooser.gpu, chooser.choose(workload_of(problem, kKind, chooser.gpu)));
   char* workspace = detail::take_workspace(plan.workspace_bytes, launcher.context());
 
   detail::launch_repack<Product>(launcher, plan, problem, workspace);

@@ -16,8 +16,10 @@ struct ListItem {
 };
 
 // Long sums come first, so that the short ones fill the last wave.
-inline std::vector<ListItem> plan_list(const std::vector<GemmProblem>& problems, const ProductKind& kind,
-                                       const Gpu& gpu, Family family, size_t& workspace_bytes) {
+inline std::vector<ListItem> plan_list(const std::vector<GemmProblem>& problems, const Chooser& chooser, Family family,
+                                       size_t& workspace_bytes) {
+  const ProductKind& kind = chooser.kind;
+  const Gpu& gpu = chooser.gpu;
   std::vector<size_t> numbers;
   std::vector<GemmShape> shapes;
   for (size_t i = 0; i < problems.size(); ++i) {
@@ -28,7 +30,7 @@ inline std::vector<ListItem> plan_list(const std::vector<GemmProblem>& problems,
   if (numbers.empty()) return {};
   std::stable_sort(numbers.begin(), numbers.end(),
                    [&](size_t a, size_t b) { return problems[a].shape.k > problems[b].shape.k; });
-  const KernelChoice kernel = choose_for_list(family, shapes, kind, gpu);
+  const KernelChoice kernel = choose_for_list(family, shapes, kind, gpu, chooser.tuning);
   std::vector<ListItem> items;
   for (const size_t number : numbers) {
     const GemmPlan plan = plan_gemm(problems[number], kind, gpu, kernel);
@@ -44,17 +46,17 @@ void launch(const Launcher& launcher, const std::vector<Epilogue>& epilogues,
             const std::vector<GemmProblem>& problems) {
   static_assert(CUDA_VERSION >= 12010 || sizeof(Epilogue) == 0, "an op that takes lists needs CUDA 12.1 or later");
   using Product = typename Epilogue::Product;
-  constexpr ProductKind kKind = ProductKind::of<Product>();
-  const Gpu gpu = detail::gpu_for(kKind, launcher.device(), launcher.context());
+  const Chooser chooser = detail::chooser_for<Epilogue>(launcher.device(), launcher.context());
   size_t workspace_bytes = 0;
   std::vector<std::vector<detail::ListItem>> families;
   for (const Family family : {Family::kSm90, Family::kSm80, Family::kSimt})
-    families.push_back(detail::plan_list(problems, kKind, gpu, family, workspace_bytes));
+    families.push_back(detail::plan_list(problems, chooser, family, workspace_bytes));
   char* workspace = detail::take_workspace(workspace_bytes, launcher.context());
 
   for (std::vector<detail::ListItem>& items : families) {
     if (items.empty()) continue;
     const KernelChoice choice = items[0].plan.kernel;
+    detail::warn_of_unmet_pin<Epilogue>(choice, launcher.context());
     detail::with_kernel<Epilogue>(choice, [&](auto tile, auto named) {
       using Kernel = typename decltype(named)::Kernel;
       const auto kernel = std::make_unique<Kernel>();
@@ -68,7 +70,7 @@ void launch(const Launcher& launcher, const std::vector<Epilogue>& epilogues,
                                                                 detail::source_of<Product>(item.plan, problem), task);
         kernel->ends[kernel->count++] = tiles += task.schedule.count();
         if (kernel->count < Kernel::kRoom && tiles < (1 << 29) && &item != &items.back()) continue;
-        launcher.launch({count_blocks(tiles, gpu, choice)}, *kernel);
+        launcher.launch({count_blocks(tiles, chooser.gpu, choice)}, *kernel);
         kernel->count = tiles = 0;
       }
     });

@@ -57,21 +57,32 @@ inline TensorMap encode_map(const Device& device, const MapRequest& request, con
   CUtensorMap map;
   check_map(device.encode_tiled(&map, map_type(bytes, request.rounds_to_tf32), 4, matrix.data, sizes, strides, box,
                                 every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(request.line_bytes),
-                                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+                                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return bit_cast<TensorMap>(map);
 }
 
-// `box_rows` is how many of the operand's rows one block loads at a step.
-inline Operand describe_operand(const Device& device, const OperandPlan& plan, int rows, int box_rows,
+// What a stage holds of an operand, and how many blocks load it together.
+struct Share {
+  int rows;
+  int blocks;
+};
+
+inline Operand describe_operand(const Device& device, const OperandPlan& plan, int rows, Share share,
                                 const GemmShape& shape, int element_bytes) {
+  const int box_rows = plan.transposed ? kPanelLines : share.rows / share.blocks;
   const MapRequest request = {plan.transposed ? transpose(plan.matrix) : plan.matrix,
                               plan.transposed ? shape.k : rows,
                               plan.transposed ? rows : shape.k,
                               element_bytes,
-                              plan.transposed ? kPanelLines : box_rows,
+                              box_rows,
                               element_bytes == 4};
-  return {encode_map(device, request, shape), request.box_lines * kLineBytes, plan.transposed,
-          plan.matrix.outer_stride != 0, plan.matrix.inner_stride != 0};
+  return {encode_map(device, request, shape),
+          round_up(share.rows, box_rows) * kLineBytes,
+          box_rows,
+          plan.transposed,
+          share.blocks > 1,
+          plan.matrix.outer_stride != 0,
+          plan.matrix.inner_stride != 0};
 }
 
 }  // namespace sm90

@@ -21,7 +21,8 @@ inline Argument to_argument(const std::optional<Tensor>& tensor) {
 // Workspace comes from PyTorch's allocator for each call, so streams and CUDA graphs never share any.
 class TorchGpuContext final : public GpuContext {
  public:
-  explicit TorchGpuContext(int device) : GpuContext(device, current_stream(device)), guard_(device) {}
+  TorchGpuContext(int device, const Tuning& tuning)
+      : GpuContext(device, current_stream(device), tuning), guard_(device) {}
 
   void* workspace(size_t bytes) override {
     workspace_ = allocate({static_cast<int64_t>(bytes)}, {1}, ScalarType::Byte, device());
@@ -40,7 +41,7 @@ class TorchBackend {
  public:
   using Tensor = opforge::Tensor;
 
-  explicit TorchBackend(int device) : device_(device) {}
+  TorchBackend(int device, const Tuning& tuning) : device_(device), tuning_(tuning) {}
 
   static Argument describe(const Tensor& tensor) { return to_argument(tensor); }
 
@@ -59,13 +60,14 @@ class TorchBackend {
 #ifdef OPFORGE_CPU_ONLY
     fail({"this build has CPU kernels only; build again with nvcc at hand, and a GPU or TORCH_CUDA_ARCH_LIST"});
 #else
-    TorchGpuContext context(device_);
+    TorchGpuContext context(device_, tuning_);
     run_on_gpu(epilogue, problem, context);
 #endif
   }
 
  private:
   int device_;
+  const Tuning& tuning_;
 };
 
 using Call = CallOn<TorchBackend>;

@@ -30,12 +30,20 @@ ConvProblem layer(int channels, int filters, int taps, int stride = 1, int group
   return problem;
 }
 
-ConvPlan plan(const ConvProblem& problem) { return plan_conv(problem, kHalf, kHopper); }
+ConvPlan plan(const ConvProblem& problem) { return plan_conv(problem, {kHalf, kHopper, {}}); }
 
 TEST_CASE("an ordinary channels-last layer is one launch", "[runtime]") {
   const ConvPlan ordinary = plan(layer(128, 128, 3));
   CHECK(ordinary.gemm.kernel.family == Family::kSm90);
   CHECK(ordinary.gemm.workspace_bytes == 0);
+}
+
+TEST_CASE("a phase that no tap reaches stays on the best family, and needs no workspace", "[runtime]") {
+  ConvProblem problem = layer(128, 128, 1);
+  problem.terms[1] = 0;
+  CHECK(plan(problem).gemm.kernel.family == Family::kSm90);
+  CHECK(plan(problem).gemm.workspace_bytes == 0);
+  CHECK(plan_conv(problem, {kHalf, {108, Family::kSm80}, {}}).gemm.kernel.family == Family::kSimt);
 }
 
 TEST_CASE("few channels go through the window, with no workspace", "[runtime]") {
@@ -52,7 +60,7 @@ TEST_CASE("a packed image holds each pixel once", "[runtime]") {
   for (const ProductKind& kind : {kHalf, kGradient}) {
     for (const int channels : {1, 3, 5, 45}) {
       for (const int stride : {1, 2, 4}) {
-        const ConvPlan packed = plan_conv(layer(channels, 64, 7, stride), kind, kHopper);
+        const ConvPlan packed = plan_conv(layer(channels, 64, 7, stride), {kind, kHopper, {}});
         CHECK(packed.image.stride_of(0) <= int64_t{kSize + 7} * (kSize + 7) * round_up(channels, 8));
       }
     }

@@ -211,7 +211,9 @@ def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.
     names = [parameter.name for parameter in parameters]
     size_names = sorted({name for p in parameters for size in p.sizes for name in names_in(size)} - set(names))
     used = {p.dtype_name: variables[p.dtype_name] for p in parameters if p.dtype_name in variables}
-    options = [keyword.value for call in node.decorator_list if isinstance(call, ast.Call) for keyword in call.keywords]
+    options = {
+        each.arg: each.value for call in node.decorator_list if isinstance(call, ast.Call) for each in call.keywords
+    }
     body = compile_body(node, names, [*size_names, *used])
 
     assert node.returns is not None
@@ -219,7 +221,7 @@ def _read_definition(node: ast.FunctionDef, variables: Mapping[str, tuple[torch.
     result_names = tuple(_last_name(each.value if isinstance(each, ast.Subscript) else each) for each in returns)
     if body.written is not None:
         result_names = (parameters[names.index(body.written)].dtype_name,)
-    precision = ast.literal_eval(options[0]) if options else None
+    precision = ast.literal_eval(options["precision"]) if "precision" in options else None
     return Definition(
         node.name,
         parameters,

@@ -30,7 +30,7 @@ class _Problem(NamedTuple):
 
 def autograd_kernel(op: Op, find_ops: FindOps) -> Callable[..., Any]:
     overload = op.overload
-    redispatch = overload.redispatch
+    redispatch = overload._handle.redispatch_boxed  # what overload.redispatch calls, without its frame
     # The class's name is what grad_fn shows.
     node: Any = type(op.name.replace("::", "_"), (_Node,), {})
 

@@ -1,0 +1,116 @@
+#include "check/options.h"
+
+#include <algorithm>
+#include <span>
+
+#include "../../runtime/core/tiles.h"
+
+namespace opforge::gen {
+namespace {
+
+using syntax::Expr;
+
+constexpr int kMostSplits = 1024;
+
+// 0 for anything but a small whole number.
+int small_number(const Expr& value) {
+  const bool is_small = value.kind == Expr::Kind::kInteger && value.text.size() <= 4 &&
+                        value.text.find_first_not_of("0123456789") == std::string::npos;
+  return is_small ? std::stoi(value.text) : 0;
+}
+
+TileShape shape_in(const Expr& value) {
+  if (value.kind != Expr::Kind::kTuple || value.children.size() != 2) return {};
+  return {small_number(value.children[0]), small_number(value.children[1])};
+}
+
+std::string describe_tiles() {
+  Strings shapes;
+  for (const Instance& instance : kInstances) {
+    const auto [rows, columns] = instance.largest;
+    if (instance.family != Family::kSm90) {
+      const std::string shape = cat('(', rows, ", ", columns, ')');
+      const auto covers = [&](const Instance& each) {
+        return each.family == Family::kSm90 && each.computes(instance.largest);
+      };
+      if (std::ranges::none_of(kInstances, covers)) shapes.push_back(shape);
+      continue;
+    }
+    const bool takes_turns = instance.computes({kGroupRows, columns});
+    shapes.push_back(cat('(', takes_turns ? cat(kGroupRows, " or ") : "", rows, ", up to ", columns, ')'));
+  }
+  return cat("the tiles are ", join(shapes, ", "), "; columns go in steps of ", kTileWidthStep);
+}
+
+Pair read_tile(const Expr& value) {
+  const TileShape tile = shape_in(value);
+  if (std::ranges::none_of(kInstances, [&](const Instance& each) { return each.computes(tile); }))
+    throw DescriptionError(value.span, "no kernel has this tile of (rows, columns)", describe_tiles());
+  return {tile.rows, tile.columns};
+}
+
+Pair read_cluster(const Expr& value) {
+  const TileShape cluster = shape_in(value);
+  if (std::ranges::count(kClusters, cluster) == 0)
+    throw DescriptionError(value.span, "cluster must be (1, 1), (2, 1) or (1, 2)");
+  return {cluster.rows, cluster.columns};
+}
+
+void read_option(const Expr& option, Options& options) {
+  if (option.kind != Expr::Kind::kKeyword || !is_one_of(option.text, "precision batch_invariant tile cluster splits")) {
+    throw DescriptionError(option.span, "unknown option",
+                           "the options are precision, batch_invariant, tile, cluster and splits, each by keyword");
+  }
+  if (!options.spans.emplace(option.text, option.span).second)
+    throw DescriptionError(option.span, option.text + " is given twice");
+  const Expr& value = option.children[0];
+  if (option.text == "precision") {
+    if (value.kind != Expr::Kind::kString || !is_one_of(value.text, "tf32 fast"))
+      throw DescriptionError(value.span, R"(precision must be "tf32" or "fast")");
+    options.precision = value.text == "tf32" ? Precision::kTf32 : Precision::kFast;
+  } else if (option.text == "batch_invariant") {
+    if (!value.is_name("True") && !value.is_name("False"))
+      throw DescriptionError(value.span, "batch_invariant must be True or False");
+    options.is_batch_invariant = value.is_name("True");
+  } else if (option.text == "tile") {
+    options.tile = read_tile(value);
+  } else if (option.text == "cluster") {
+    options.cluster = read_cluster(value);
+  } else {
+    options.splits = small_number(value);
+    if (options.splits < 1 || options.splits > kMostSplits)
+      throw DescriptionError(value.span, cat("splits must be a whole number from 1 to ", kMostSplits));
+  }
+}
+
+}  // namespace
+
+Options check_options(const std::vector<Expr>& decorators) {
+  Options options;
+  for (const Expr& decorator : decorators) {
+    if (decorator.kind != Expr::Kind::kCall || !decorator.children[0].is_name("options"))
+      throw DescriptionError(decorator.span, "unknown decorator", "the one decorator is @options(...)");
+    for (const Expr& option : std::span(decorator.children).subspan(1)) read_option(option, options);
+  }
+  if (options.is_batch_invariant && options.splits > 1) {
+    throw DescriptionError(options.spans.at("splits"), "a batch-invariant op cannot split its sums",
+                           "leave out splits, or batch_invariant");
+  }
+  return options;
+}
+
+void check_pin(const Definition& definition) {
+  const Options& options = definition.signature.options;
+  for (const auto& [name, span] : options.spans) {
+    if (!definition.body.product && is_one_of(name, "tile cluster splits"))
+      throw DescriptionError(span, name + " is for an op with a product or a convolution");
+  }
+  if (!definition.body.product) return;
+  const bool is_listed = definition.signature.has_lists();
+  if (options.splits > 1 && (is_listed || definition.body.values[*definition.body.product].ragged != Ragged::kNone))
+    throw DescriptionError(options.spans.at("splits"), "grouped products and lists cannot split their sums");
+  if (is_listed && options.cluster[0] * options.cluster[1] > 1)
+    throw DescriptionError(options.spans.at("cluster"), "an op that takes lists cannot run in clusters");
+}
+
+}  // namespace opforge::gen

@@ -1,0 +1,42 @@
+#include "plan/tuning.h"
+
+#include <algorithm>
+#include <sstream>
+#include <stdexcept>
+
+namespace opforge::gen {
+namespace {
+
+// A parameter that the entry does not name may have any dtype.
+bool fits(const Definition& definition, const Variant& variant, const std::string& dtypes) {
+  const std::string listed = cat(',', dtypes, ',');
+  return std::ranges::all_of(definition.signature.parameters, [&](const Parameter& parameter) {
+    const std::string key = cat(',', parameter.name, '=');
+    return !parameter.has_dtype() || listed.find(key) == std::string::npos ||
+           listed.find(cat(key, variant.dtype_of(parameter.type).name, ',')) != std::string::npos;
+  });
+}
+
+}  // namespace
+
+void apply_tuning(Library& library, const Strings& entries) {
+  for (const std::string& entry : entries) {
+    std::istringstream words(entry);
+    std::string name;
+    std::string dtypes;
+    TunedKernel kernel;
+    words >> name >> dtypes >> kernel.multiprocessors >> kernel.m >> kernel.n >> kernel.k >> kernel.batches >>
+        kernel.family >> kernel.tile[0] >> kernel.tile[1] >> kernel.cluster[0] >> kernel.cluster[1] >> kernel.splits;
+    if (!words || !is_one_of(kernel.family, "sm90 sm80 simt")) throw std::invalid_argument("a bad tuning entry");
+
+    const auto op = std::ranges::find(library.ops, name, &Op::name);
+    if (op == library.ops.end()) continue;
+    for (Definition& definition : op->definitions) {
+      for (Variant& variant : definition.variants) {
+        if (definition.body.product && fits(definition, variant, dtypes)) variant.tuned.push_back(kernel);
+      }
+    }
+  }
+}
+
+}  // namespace opforge::gen

@@ -1,0 +1,204 @@
+// Lists the kernels that can run a product, and chooses one: by a pin, else by a tuning file, else by its cost.
+#pragma once
+
+#include "gemm_cost.h"
+#include "tuning.h"
+
+#include <algorithm>
+#include <array>
+
+namespace opforge OPFORGE_HIDDEN {
+namespace detail {
+
+struct Candidate {
+  KernelChoice kernel;
+  double cycles;
+};
+
+// A transposed B lies in whole panels, which must leave no gap within a pair, nor change the size of a list's stages.
+// The warp groups trim a ragged sum together.
+inline bool suits_tile(const Workload& workload, const ProductKind& kind, const Instance& instance, TileShape tile) {
+  if (!instance.computes(tile)) return false;
+  if (instance.family != Family::kSm90) return true;
+  if (workload.transposes_a && !takes_transposed_a(instance.largest.rows, tile.columns)) return false;
+  const int step = kind.is_listed || (kind.products == 2 && workload.transposes_b) ? kPanelLines : kTileWidthStep;
+  return tile.columns % (step * kind.products) == 0 && (kind.ragged != Ragged::kSum || tile.rows > kGroupRows);
+}
+
+inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {
+  if (kernel.cluster.area() == 1) return true;
+  if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || kind.is_listed) return false;
+  if (kernel.cluster.rows == 2) return shape.m > kernel.tile.rows;
+  return shape.n > kernel.tile.columns / kind.products && !kind.reads_patches && !kind.gathers;
+}
+
+// Calls `visit` with each kernel of the family that leaves K whole.
+template <typename Visit>
+void for_each_kernel(Family family, const Workload& workload, const ProductKind& kind, const Gpu& gpu,
+                     const Visit& visit) {
+  for (const Instance& instance : kInstances) {
+    if (instance.family != family || !kind.is_built_with(instance)) continue;
+    for (int rows = instance.largest.rows; rows > 0; rows -= kGroupRows) {
+      for (int columns = instance.largest.columns; columns > 0; columns -= kTileWidthStep) {
+        if (!suits_tile(workload, kind, instance, {rows, columns})) continue;
+        for (const TileShape cluster : kClusters) {
+          const KernelChoice kernel = {family, {rows, columns}, cluster};
+          if (suits_cluster(workload.shape, kind, gpu, kernel)) visit(kernel);
+        }
+      }
+    }
+  }
+}
+
+// An int indexes the partial sums.
+inline int most_splits(const GemmShape& shape, const ProductKind& kind, Family family, const Tuning& tuning) {
+  constexpr int64_t kMostPartials = 1 << 28;
+  if (!kind.is_uniform() || tuning.is_batch_invariant) return 1;
+  const int64_t room = kMostPartials / larger<int64_t>(shape.elements() * kind.products, 1);
+  return static_cast<int>(std::clamp<int64_t>(room, 1, kind.count_steps(family, shape.k)));
+}
+
+inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
+                                              const Tuning& tuning) {
+  std::vector<Candidate> candidates;
+  const auto add_splits_of = [&](KernelChoice kernel) {
+    const int most = most_splits(workload.shape, kind, kernel.family, tuning);
+    const auto add = [&](int splits) {
+      kernel.splits = splits;
+      candidates.push_back({kernel, estimate_cycles(workload, kind, gpu, kernel)});
+    };
+    if (tuning.pin.splits > 0) return add(smaller(tuning.pin.splits, most));
+    // Split K as far as it takes to give every multiprocessor a block, or half as far.
+    const int filling = smaller(gpu.multiprocessors / count_tiles(workload.shape, kind, kernel), most);
+    add(1);
+    if (filling > 1) add(filling);
+    if (filling > 3) add(filling / 2);
+  };
+  for_each_kernel(workload.family, workload, kind, gpu, add_splits_of);
+  // Repacking costs a launch, which a tiny product does not earn back.
+  if (workload.repacks && !gpu.forced_family && !tuning.is_batch_invariant)
+    for_each_kernel(Family::kSimt, workload, kind, gpu, add_splits_of);
+  return candidates;
+}
+
+// A pin that nothing here can meet, as on another GPU, is passed over.
+inline void keep_pinned(std::vector<Candidate>& candidates, TileShape KernelChoice::*field, TileShape pinned) {
+  const auto differs = [&](const Candidate& each) { return !(each.kernel.*field == pinned); };
+  if (std::all_of(candidates.begin(), candidates.end(), differs)) return;
+  candidates.erase(std::remove_if(candidates.begin(), candidates.end(), differs), candidates.end());
+}
+
+inline std::array<int64_t, 4> sizes_of(const GemmShape& shape) { return {shape.m, shape.n, shape.k, shape.batches()}; }
+
+// Only one that could have been chosen, as it may have been timed on other layouts, or by another release.
+inline std::optional<KernelChoice> find_tuned(const std::vector<Candidate>& candidates, const GemmShape& shape,
+                                              const ProductKind& kind, const Gpu& gpu, const Tuning& tuning) {
+  for (const TunedKernel& tuned : tuning.kernels) {
+    if (tuned.multiprocessors != gpu.multiprocessors || sizes_of(tuned.shape) != sizes_of(shape)) continue;
+    for (const Candidate& candidate : candidates) {
+      KernelChoice kernel = candidate.kernel;
+      if (kernel.family != tuned.kernel.family || !(kernel.tile == tuned.kernel.tile) ||
+          !(kernel.cluster == tuned.kernel.cluster)) {
+        continue;
+      }
+      if (tuning.pin.splits == 0)
+        kernel.splits = smaller(tuned.kernel.splits, most_splits(shape, kind, kernel.family, tuning));
+      return kernel;
+    }
+  }
+  return std::nullopt;
+}
+
+inline KernelChoice take_cheapest(std::vector<Candidate>& candidates) {
+  const auto cheapest = std::min_element(candidates.begin(), candidates.end(),
+                                         [](const Candidate& a, const Candidate& b) { return a.cycles < b.cycles; });
+  cheapest->cycles = HUGE_VAL;
+  return cheapest->kernel;
+}
+
+inline KernelChoice ask_referee(std::vector<Candidate> candidates, const GemmShape& shape) {
+  std::vector<KernelChoice> ranked;
+  std::vector<int> rows;
+  while (ranked.size() < candidates.size()) {
+    const KernelChoice& each = ranked.emplace_back(take_cheapest(candidates));
+    rows.insert(rows.end(), {static_cast<int>(each.family), each.tile.rows, each.tile.columns, each.cluster.rows,
+                             each.cluster.columns, each.splits});
+  }
+  return ranked.at(referee(sizes_of(shape).data(), rows.data(), static_cast<int>(ranked.size())));
+}
+
+inline KernelChoice choose_anew(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
+                                const Tuning& tuning) {
+  std::vector<Candidate> candidates = list_candidates(workload, kind, gpu, tuning);
+  keep_pinned(candidates, &KernelChoice::tile, tuning.pin.tile);
+  keep_pinned(candidates, &KernelChoice::cluster, tuning.pin.cluster);
+  if (referee != nullptr) return ask_referee(std::move(candidates), workload.shape);
+  const std::optional<KernelChoice> tuned = find_tuned(candidates, workload.shape, kind, gpu, tuning);
+  return tuned ? *tuned : take_cheapest(candidates);
+}
+
+// One tile for all the problems of a launch.
+inline KernelChoice choose_for_list(Family family, const std::vector<GemmShape>& shapes, const ProductKind& kind,
+                                    const Gpu& gpu, const Tuning& tuning) {
+  std::vector<Candidate> candidates;
+  for_each_kernel(family, {{}, family}, kind, gpu, [&](const KernelChoice& kernel) {
+    double blocks = 0;
+    double steps = 0;
+    for (const GemmShape& shape : shapes) {
+      const double own = count_tiles(shape, kind, kernel);
+      blocks += own;
+      steps += own * kind.count_steps(family, shape.k);
+    }
+    candidates.push_back(
+        {kernel, estimate_computing({shapes[0]}, kind, kernel, blocks / gpu.multiprocessors, steps / blocks)});
+  });
+  keep_pinned(candidates, &KernelChoice::tile, tuning.pin.tile);
+  return take_cheapest(candidates);
+}
+
+}  // namespace detail
+
+// Weighing the candidates takes microseconds, so a thread remembers its latest choices for each op.
+class ChoiceMemory {
+ public:
+  using Key = std::array<int64_t, 12>;
+
+  template <typename Choose>
+  KernelChoice recall(const Key& key, const Choose& choose) {
+    for (const Entry& entry : entries_) {
+      if (entry.key == key) return entry.kernel;
+    }
+    next_ = (next_ + 1) % entries_.size();
+    entries_[next_] = {key, choose()};
+    return entries_[next_].kernel;
+  }
+
+ private:
+  struct Entry {
+    Key key = {};
+    KernelChoice kernel;
+  };
+
+  std::array<Entry, 16> entries_;
+  size_t next_ = 0;
+};
+
+struct Chooser {
+  ProductKind kind;
+  Gpu gpu;
+  const Tuning& tuning;
+  ChoiceMemory* memory = nullptr;
+
+  KernelChoice choose(const Workload& workload) const {
+    const auto anew = [&] { return detail::choose_anew(workload, kind, gpu, tuning); };
+    if (memory == nullptr || referee != nullptr) return anew();
+    const GemmShape& shape = workload.shape;
+    return memory->recall(
+        {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, static_cast<int>(workload.family),
+         workload.repacks && !gpu.forced_family, workload.transposes_a, workload.transposes_b, workload.straddles_lines,
+         gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},
+        anew);
+  }
+};
+
+}  // namespace opforge

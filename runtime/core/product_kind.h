@@ -1,0 +1,67 @@
+// What planning needs to know of a MatrixProduct, and which kernels an op with one is built with.
+#pragma once
+
+#include "epilogue.h"
+#include "tiling.h"
+
+namespace opforge OPFORGE_HIDDEN {
+
+struct ProductKind {
+  int operand_bytes;
+  int accumulator_bytes;
+  bool on_tensor_cores;
+  bool is_float;
+  bool promotes;
+  bool reads_patches;
+  bool sums_positions;
+  int products = 1;
+  Ragged ragged = Ragged::kNone;
+  bool gathers = false;
+  bool is_listed = false;
+
+  template <typename Product>
+  static constexpr ProductKind of() {
+    using A = typename Product::A;
+    return {sizeof(A),
+            sizeof(typename Product::Accumulator),
+            Product::kOnTensorCores,
+            kIsFloat<A>,
+            Product::kPromotes,
+            Product::kReadsPatches,
+            Product::kSumsPositions,
+            Product::kCount,
+            Product::kRagged,
+            Product::kGathers,
+            Product::kIsListed};
+  }
+
+  // Otherwise its tiles differ too much to split K, or to keep B.
+  constexpr bool is_uniform() const { return ragged == Ragged::kNone && !is_listed; }
+
+  // On Hopper it is TMA that rounds to tf32, and it cannot gather.
+  constexpr Family best_within(Family family) const {
+    if (!on_tensor_cores) return Family::kSimt;
+    return family == Family::kSm90 && gathers && operand_bytes == 4 ? Family::kSm80 : family;
+  }
+
+  constexpr int step_elements(Family family) const {
+    return family == Family::kSimt ? kSimtStepWords * (is_float ? 1 : 4) : kLineBytes / operand_bytes;
+  }
+
+  // K = 0 is one step of zeros.
+  constexpr int count_steps(Family family, int64_t k) const {
+    return larger(static_cast<int>(ceil_div<int64_t>(k, step_elements(family))), 1);
+  }
+
+  // Only a true float32 product, which has no faster family, earns the large simt tile. Three warp groups have no
+  // registers for promoted sums, and only convolutions are often narrow enough for four.
+  constexpr bool is_built_with(const Instance& instance) const {
+    const int rows = instance.largest.rows;
+    if (best_within(instance.family) != instance.family) return false;
+    if (instance.family == Family::kSimt)
+      return rows < 128 || (operand_bytes == 4 && !on_tensor_cores && !reads_patches && !gathers);
+    return rows <= 128 || (rows == 192 ? is_uniform() && !gathers && !promotes && products == 1 : reads_patches);
+  }
+};
+
+}  // namespace opforge

@@ -1,0 +1,50 @@
+// The main kernels that an op may be built with, and the tiles that each computes. The generator reads this too.
+#pragma once
+
+#include "base.h"
+
+namespace opforge OPFORGE_HIDDEN {
+
+enum class Family { kSm90, kSm80, kSimt };  // each can run those after it
+
+struct TileShape {
+  int rows;
+  int columns;
+
+  OPFORGE_HOST_DEVICE constexpr int area() const { return rows * columns; }
+  OPFORGE_HOST_DEVICE constexpr bool operator==(const TileShape& other) const {
+    return rows == other.rows && columns == other.columns;
+  }
+};
+
+// On Hopper, each warp group has this many of a tile's rows.
+constexpr int kGroupRows = 64;
+constexpr int kTileWidthStep = 32;
+
+struct Instance {
+  Family family;
+  TileShape largest;
+
+  // Hopper's tiles may be narrower than the largest. Two warp groups may also take a tile each, in turn.
+  constexpr bool computes(TileShape tile) const {
+    if (family != Family::kSm90) return tile == largest;
+    return (tile.rows == largest.rows || (tile.rows == kGroupRows && largest.rows == 2 * kGroupRows)) &&
+           tile.columns > 0 && tile.columns <= largest.columns && tile.columns % kTileWidthStep == 0;
+  }
+};
+
+// Each width of each layout is a loop to compile, so the rarer layout, a product's transposed A, has fewer.
+OPFORGE_HOST_DEVICE constexpr bool takes_transposed_a(int largest_rows, int columns) {
+  return largest_rows == 2 * kGroupRows && columns % (2 * kTileWidthStep) == 0;
+}
+
+// Each costs build time in every op that has it. Hopper's come first.
+constexpr Instance kInstances[] = {
+    {Family::kSm90, {128, 256}}, {Family::kSm90, {192, 192}}, {Family::kSm90, {256, 64}}, {Family::kSm80, {128, 128}},
+    {Family::kSm80, {64, 128}},  {Family::kSimt, {128, 128}}, {Family::kSimt, {32, 128}},
+};
+
+// Hopper's blocks may run in pairs. One above the other, they share their loads of B; side by side, those of A.
+constexpr TileShape kClusters[] = {{1, 1}, {2, 1}, {1, 2}};
+
+}  // namespace opforge

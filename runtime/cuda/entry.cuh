@@ -1,0 +1,19 @@
+// The entry point of every kernel that is launched through CUDA's runtime.
+#pragma once
+
+#include "../core/base.h"
+
+#define OPFORGE_BOUNDS_OF(Kernel) __launch_bounds__(Kernel::Bounds::kThreads, Kernel::Bounds::kBlocks)
+
+namespace opforge OPFORGE_HIDDEN {
+
+template <typename Kernel>
+__global__ void OPFORGE_BOUNDS_OF(Kernel) kernel(const __grid_constant__ Kernel arguments) {
+  run(arguments);
+}
+
+// `opforge.load` compiles these in a file of their own, beside the rest: they take as long.
+template <typename Epilogue>
+const void* find_sm90_kernel(int rows);
+
+}  // namespace opforge

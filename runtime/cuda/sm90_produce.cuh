@@ -1,0 +1,162 @@
+// The Hopper kernel's producers. Each of the four warps has one thing to fetch, so that none holds up another.
+#pragma once
+
+#include "sm90_loaders.cuh"
+#include "sm90_ring.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+// The warps before these load a B each.
+constexpr int kWarpOfA = 2;
+constexpr int kWarpOfInputs = 3;  // or of a gathered A's second panel
+
+template <typename In>
+constexpr bool kIsPerElement = In::kByRow&& In::kByColumn;
+
+template <typename Epilogue, typename... In, int... kPosition>
+OPFORGE_DEVICE bool prefetches_inputs(InputList<In...>, Indices<kPosition...>, const Arguments<Epilogue>& arguments) {
+  using Product = typename Epilogue::Product;
+  return !Product::kGathers && !Product::kIsListed && arguments.finishes_in_registers &&
+         (false || ... || (kIsPerElement<In> && arguments.task.output.inputs[kPosition].data != nullptr));
+}
+
+template <typename Epilogue>
+OPFORGE_DEVICE bool prefetches_inputs(const Arguments<Epilogue>& arguments) {
+  return prefetches_inputs(typename Epilogue::Inputs{}, typename Epilogue::Inputs::Positions{}, arguments);
+}
+
+// The arrivals that fill a stage.
+template <typename Epilogue>
+OPFORGE_DEVICE int count_producers(const Arguments<Epilogue>& arguments) {
+  using Product = typename Epilogue::Product;
+  const int of_a = Product::kGathers ? arguments.tile.rows / kPanelLines * kWarpSize : 1;
+  return Product::kCount + of_a + (prefetches_inputs(arguments) ? 1 : 0);
+}
+
+template <typename Epilogue, typename Loader>
+OPFORGE_DEVICE void load_steps(const Arguments<Epilogue>& arguments, Loader& loader, Ring& ring, int steps,
+                               int first_byte, int bytes) {
+  await_operands(arguments);
+#pragma unroll 1
+  for (; steps > 0; --steps, ring.advance()) {
+    wait_for_phase(ring.empty(), ring.lap ^ 1);
+    arrive_expecting(ring.full(), bytes);
+    loader.load_step(ring.line(0) + first_byte, ring.full());
+  }
+}
+
+template <typename Epilogue, typename Tile>
+OPFORGE_DEVICE void produce_a(const Gemm<Epilogue, Tile>& kernel, Ring ring) {
+  using Product = typename Epilogue::Product;
+  constexpr int kStepElements = kLineBytes / sizeof(typename Product::A);
+  for_each_tile(kernel, [&](const Arguments<Epilogue>& arguments, const Work& work) {
+    if constexpr (Product::kReadsPatches) {
+      PatchLoader<Product, Tile::kGroups> loader(arguments.a, work);
+      load_steps(arguments, loader, ring, work.steps, 0, arguments.a.bytes);
+    } else {
+      MatrixLoader loader(arguments.a, work.batch, work.row, work.k_origin + work.first_step * kStepElements,
+                          kStepElements);
+      load_steps(arguments, loader, ring, work.steps, 0, arguments.a.bytes);
+    }
+  });
+}
+
+// Stands in for a B that is in its stages already.
+struct NoLoader {
+  OPFORGE_DEVICE void load_step(uint32_t /*destination*/, uint32_t /*barrier*/) {}
+};
+
+template <typename Epilogue, typename Tile>
+OPFORGE_DEVICE void produce_b(const Gemm<Epilogue, Tile>& kernel, Ring ring, int number) {
+  using Product = typename Epilogue::Product;
+  constexpr int kStepElements = kLineBytes / sizeof(typename Product::A);
+  bool has_b = false;
+  for_each_tile(kernel, [&](const Arguments<Epilogue>& arguments, const Work& work) {
+    const Operand& b = arguments.b[Product::kCount == 1 ? 0 : number];
+    const int first_byte = arguments.tile.rows * kLineBytes + number * b.bytes;
+    has_b = has_b || (arguments.keeps_b && ring.lap == 1);
+    if (has_b) {
+      NoLoader loader;
+      load_steps(arguments, loader, ring, work.steps, first_byte, 0);
+    } else if constexpr (Product::kReadsPatches && !Product::kSumsPositions) {
+      FilterLoader loader(b, arguments.a, work, kStepElements);
+      load_steps(arguments, loader, ring, work.steps, first_byte, b.bytes);
+    } else {
+      MatrixLoader loader(b, work.batch, work.column, work.k_origin + work.first_step * kStepElements, kStepElements);
+      load_steps(arguments, loader, ring, work.steps, first_byte, b.bytes);
+    }
+  });
+}
+
+template <typename Epilogue, typename Tile>
+OPFORGE_DEVICE void gather(const Gemm<Epilogue, Tile>& kernel, Ring ring, int panel) {
+  await_previous_kernel();
+  for_each_tile(kernel, [&](const Arguments<Epilogue>& arguments, const Work& work) {
+    const GemmTask<Epilogue>& task = arguments.task;
+    const RowCopier<typename Epilogue::Product::A> rows(arguments.a.matrix, work.batch, work.row + panel * kPanelLines,
+                                                        task.end_row(work));
+#pragma unroll 1
+    for (int step = work.first_step; step < work.first_step + work.steps; ++step, ring.advance()) {
+      wait_for_phase(ring.empty(), ring.lap ^ 1);
+      rows.copy_step(ring.line(panel * kPanelLines), step, static_cast<int>(task.shape.k));
+      arrive_after_copies(ring.full());
+    }
+  });
+  sm80::commit_copies();
+  sm80::wait_for_copies<0>();
+}
+
+constexpr int kRowsPrefetched = 8;  // at a time, by four lanes each
+
+template <typename In>
+OPFORGE_DEVICE void prefetch_rows(const Matrix& input, const Work& work, int row, int columns) {
+  using T = typename In::Element;
+  constexpr int kLineElements = kLineBytes / sizeof(T);
+  const int end = kIsPerElement<In> && input.data != nullptr ? columns : 0;
+#pragma unroll 1
+  for (int column = lane_index() % 4 * kLineElements; column < end; column += 4 * kLineElements)
+    prefetch_to_l2(input.at<const T>(work.batch, row, work.column + column));
+}
+
+// Brings a tile's full-sized inputs to L2 over its last steps: late enough that they stay, and never in a burst.
+template <typename Epilogue, typename Tile, typename... In, int... kPosition>
+OPFORGE_DEVICE void prefetch_inputs(InputList<In...>, Indices<kPosition...>, const Gemm<Epilogue, Tile>& kernel,
+                                    Ring ring) {
+  for_each_tile(kernel, [&](const Arguments<Epilogue>& arguments, const Work& work) {
+    const GemmTask<Epilogue>& task = arguments.task;
+    const int end_row = smaller(work.row + arguments.tile.rows, task.end_row(work));
+    [[maybe_unused]] const int columns =
+        smaller(arguments.tile.columns / Epilogue::Product::kCount, task.shape.n - work.column);
+    int row = work.row + lane_index() / 4;
+#pragma unroll 1
+    for (int left = work.steps - 1; left >= 0; --left, ring.advance()) {
+      wait_for_phase(ring.empty(), ring.lap ^ 1);
+      __syncwarp();
+      if (is_elected()) arrive_expecting(ring.full(), 0);
+#pragma unroll 1
+      for (; row < end_row - smaller(left, Tile::kRows) * kRowsPrefetched; row += kRowsPrefetched)
+        (prefetch_rows<In>(task.output.inputs[kPosition], work, row, columns), ...);
+      __syncwarp();
+    }
+  });
+}
+
+template <typename Epilogue, typename Tile>
+OPFORGE_DEVICE void produce(const Gemm<Epilogue, Tile>& kernel, const Ring& ring, int warp) {
+  using Inputs = typename Epilogue::Inputs;
+  const Problems<Epilogue, Arguments<Epilogue>>& problems = kernel;
+  const Arguments<Epilogue>& arguments = first_problem(problems);
+  if (warp < kWarpOfA) {
+    if (warp < Epilogue::Product::kCount && is_elected()) produce_b(kernel, ring, warp);
+  } else if constexpr (Epilogue::Product::kGathers) {
+    if ((warp - kWarpOfA) * kPanelLines < arguments.tile.rows) gather(kernel, ring, warp - kWarpOfA);
+  } else if (warp == kWarpOfA) {
+    if (is_elected()) produce_a(kernel, ring);
+  } else if (prefetches_inputs(arguments)) {
+    prefetch_inputs(Inputs{}, typename Inputs::Positions{}, kernel, ring);
+  }
+}
+
+}  // namespace sm90
+}  // namespace opforge

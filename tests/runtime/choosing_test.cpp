@@ -1,0 +1,94 @@
+#include "core/choosing.h"
+
+#include "catch.h"
+
+namespace opforge {
+namespace {
+
+using Half = MatrixProduct<bfloat16, bfloat16>;
+constexpr ProductKind kHalf = ProductKind::of<Half>();
+constexpr Gpu kHopper = {132, Family::kSm90};
+constexpr Workload kSquare = {{4096, 4096, 4096}, Family::kSm90};
+constexpr KernelChoice kUnlikely = {Family::kSm90, {192, 32}, {1, 2}, 3};
+
+KernelChoice choose(const Workload& workload, const Tuning& tuning, const Gpu& gpu = kHopper) {
+  return Chooser{kHalf, gpu, tuning}.choose(workload);
+}
+
+bool is_same(const KernelChoice& a, const KernelChoice& b) {
+  return a.family == b.family && a.tile == b.tile && a.cluster == b.cluster && a.splits == b.splits;
+}
+
+TEST_CASE("every candidate has an instance that the op is built with", "[runtime]") {
+  for (const ProductKind& kind :
+       {kHalf, ProductKind::of<Paired<Half>>(), ProductKind::of<Grouped<Gathered<Half>, Ragged::kRows>>(),
+        ProductKind::of<MatrixProduct<float8_e4m3fn, float8_e4m3fn>>(),
+        ProductKind::of<PatchProduct<int8_t, int8_t>>()}) {
+    for (const Family family : {Family::kSm90, Family::kSm80, Family::kSimt}) {
+      const auto candidates = detail::list_candidates({{300, 500, 9000}, family}, kind, kHopper, {});
+      CHECK_FALSE(candidates.empty());
+      for (const detail::Candidate& each : candidates) {
+        CHECK(std::count_if(std::begin(kInstances), std::end(kInstances), [&](const Instance& instance) {
+                return instance.family == family && kind.is_built_with(instance) && instance.computes(each.kernel.tile);
+              }) == 1);
+        CHECK(std::isfinite(each.cycles));
+      }
+    }
+  }
+}
+
+TEST_CASE("a tile that fills the chip in one wave beats a larger one that needs two", "[runtime]") {
+  const KernelChoice kernel = choose({{33 * 192, 4 * 192, 4096}, Family::kSm90}, {});
+  CHECK(kernel.tile == TileShape{192, 192});
+  CHECK(choose(kSquare, {}).tile == TileShape{128, 256});
+}
+
+TEST_CASE("a pin holds where it can be met, and leaves the rest to the model", "[runtime]") {
+  CHECK(is_same(choose(kSquare, {{kUnlikely.tile, kUnlikely.cluster, kUnlikely.splits}}), kUnlikely));
+  CHECK(choose(kSquare, {{{}, {1, 2}}}).tile == TileShape{128, 256});
+  CHECK(choose({{64, 64, 128}, Family::kSm90}, {{{}, {2, 1}, 50}}).splits == 2);
+  const KernelChoice older = choose({kSquare.shape, Family::kSm80}, {{kUnlikely.tile, kUnlikely.cluster}});
+  CHECK(is_same(older, {Family::kSm80, {128, 128}}));
+}
+
+TEST_CASE("a pinned split keeps its partial sums within an int", "[runtime]") {
+  const GemmShape shape = {16384, 16384, 65536};
+  CHECK(choose({shape, Family::kSm90}, {{{}, {}, 1024}}).splits * shape.elements() <= INT32_MAX);
+}
+
+TEST_CASE("a tuned kernel is for its own shape and GPU, and yields to a pin", "[runtime]") {
+  Tuning tuning = {{}, false, {{132, kSquare.shape, kUnlikely}}};
+  CHECK(is_same(choose(kSquare, tuning), kUnlikely));
+  CHECK(choose({{4096, 4096, 4032}, Family::kSm90}, tuning).splits == 1);
+  CHECK(choose(kSquare, tuning, {114, Family::kSm90}).splits == 1);
+  CHECK(choose({kSquare.shape, Family::kSm80}, tuning).family == Family::kSm80);
+  CHECK(choose({kSquare.shape, Family::kSm90, false, /*transposes_a=*/true}, tuning).tile.rows <= 128);
+  tuning.pin.tile = {64, 64};
+  CHECK(choose(kSquare, tuning).tile == tuning.pin.tile);
+  tuning = {{}, false, {{132, kSquare.shape, {Family::kSm90, {100, 7}}}}};
+  CHECK(is_same(choose(kSquare, tuning), choose(kSquare, {})));
+}
+
+TEST_CASE("a batch-invariant op keeps one family and whole sums at every M", "[runtime]") {
+  const Tuning invariant = {{}, true, {{132, {1, 64, 16384}, {Family::kSm90, {64, 64}, {1, 1}, 8}}}};
+  CHECK(choose({{1, 64, 16384}, Family::kSm90}, {}).splits > 1);
+  CHECK(choose({{1, 8, 9}, Family::kSm90, /*repacks=*/true}, {}).family == Family::kSimt);
+  for (int m = 1; m < 100000; m *= 3) {
+    CHECK(choose({{m, 64, 16384}, Family::kSm90}, invariant).splits == 1);
+    CHECK(choose({{m, 8, 9}, Family::kSm90, /*repacks=*/true}, invariant).family == Family::kSm90);
+  }
+}
+
+TEST_CASE("remembered choices are those that would be made anew", "[runtime]") {
+  const Tuning plain;
+  const Tuning pinned = {{{64, 32}}};
+  ChoiceMemory memory;
+  for (int call = 0; call < 400; ++call) {
+    const Tuning& tuning = call % 3 == 0 ? pinned : plain;
+    const Workload workload = {{1 << call * call % 13, 768, 3072}, Family::kSm90, false, call % 7 == 0};
+    REQUIRE(is_same(Chooser{kHalf, kHopper, tuning, &memory}.choose(workload), choose(workload, tuning)));
+  }
+}
+
+}  // namespace
+}  // namespace opforge
