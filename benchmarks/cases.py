@@ -19,7 +19,7 @@ class Case:
     make: Callable[..., dict[str, Any]]  # from a workload's sizes, by the op's argument names
     peer: Callable[..., Any]
     groups: tuple[str, ...] = ("large", "medium", "decode", "ragged")
-    compiled: bool = field(default=False, kw_only=True)
+    compiled_groups: tuple[str, ...] = field(default=(), kw_only=True)  # where torch.compile is the peer to beat
     tf32: bool = field(default=False, kw_only=True)
     suite: str = field(default="gemm", kw_only=True)
 
@@ -115,23 +115,33 @@ def _routed_swiglu(x: Tensor, tokens: Tensor, w: Tensor, offs: Tensor) -> Tensor
 
 
 def _grouped_case(name: str, peer_name: str, op: str, make: Callable[..., Any], peer: Callable[..., Any]) -> Case:
-    compiled = peer_name == "torch.compile"
-    return Case(name, peer_name, "experts", op, make, peer, ("moe",), compiled=compiled, suite="grouped_gemm")
+    compiled = ("moe",) if peer_name == "torch.compile" else ()
+    return Case(name, peer_name, "experts", op, make, peer, ("moe",), compiled_groups=compiled, suite="grouped_gemm")
 
 
 _LARGE = ("large",)
+_DENSE = ("large", "medium")
 PRODUCTS = (
-    Case("bf16", "torch.mm", "mylib", "gemm", _operands(bfloat16), lambda a, b: a @ b),
+    Case("bf16", "torch.mm", "mylib", "gemm", _operands(bfloat16), lambda a, b: a @ b, compiled_groups=("ragged",)),
     Case("bf16-row-major", "torch.mm", "mylib", "gemm", _row_major, lambda a, b: a @ b, _LARGE),
     Case("int8", "torch._int_mm", "mylib", "gemm", _operands(int8), lambda a, b: torch._int_mm(a, b)),
-    Case("w8a8", "torch.compile", "quantised", "linear_w8a8", _scaled(int8), _w8a8, ("large", "medium"), compiled=True),
+    Case("w8a8", "torch.compile", "quantised", "linear_w8a8", _scaled(int8), _w8a8, _DENSE, compiled_groups=_DENSE),
     Case("fp8", "torch._scaled_mm", "quantised", "linear_fp8", _scaled(float8_e4m3fn), _fp8),
-    Case("gelu-residual", "torch.compile", "dense", "linear_gelu", _layer, _linear_gelu, _LARGE, compiled=True),
+    Case(
+        "gelu-residual", "torch.compile", "dense", "linear_gelu", _layer, _linear_gelu, _LARGE, compiled_groups=_LARGE
+    ),
     Case("tf32", "torch.bmm", "dense", "bmm_tf32", _operands(float32, 1), lambda a, b: a @ b, _LARGE, tf32=True),
     Case("float32", "torch.bmm", "dense", "bmm", _operands(float32, 1), lambda a, b: a @ b, _LARGE),
-    Case("swiglu", "torch.compile", "gated", "swiglu", _gated, _swiglu, _LARGE, compiled=True),
+    Case("swiglu", "torch.compile", "gated", "swiglu", _gated, _swiglu, _LARGE, compiled_groups=_LARGE),
     Case(
-        "swiglu-stacked", "torch.compile", "gated", "swiglu_stacked", _stacked, _swiglu_stacked, _LARGE, compiled=True
+        "swiglu-stacked",
+        "torch.compile",
+        "gated",
+        "swiglu_stacked",
+        _stacked,
+        _swiglu_stacked,
+        _LARGE,
+        compiled_groups=_LARGE,
     ),
     _grouped_case(
         "grouped", "torch._grouped_mm", "experts", _experts, lambda x, w, offs: torch._grouped_mm(x, w, offs)

@@ -1,10 +1,11 @@
-"""Times the ops of ops/ beside PyTorch over workloads.toml. Each ratio is the peer's time over ours."""
+"""Times the ops of ops/ beside PyTorch over workloads.toml. Each ratio is the fastest peer's time over ours."""
 
 import argparse
+import dataclasses
 import functools
-import statistics
+import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ import opforge
 import tomllib
 import torch
 from cases import MAPS, PRODUCTS, ROW_OPS, Case, Map
+from chart import draw
 from convolutions import CONVOLUTIONS, Layer, Pass
 from opforge._bench import accepts
 from opforge._reference.description import as_list, read_definitions
-from opforge._timing import rotating_inputs, time_rivals
+from opforge._timing import Inputs, rotating_inputs, time_rivals
 from opforge._verify import check_call
 from overheads import measure_calls, measure_loading
+from results import Result, summarise
 
 OPS = Path(__file__).parent.parent / "ops"
 WORKLOADS = tomllib.loads(Path(__file__).with_name("workloads.toml").read_text())
@@ -32,25 +35,28 @@ def checked_op(library: str, op: str, inputs: Mapping[str, Any]) -> Any:
     return getattr(loaded, op)
 
 
-def time_product(case: Case, shape: list[int]) -> dict[str, float]:
+def peers_of(eager: Callable[..., object], inputs: Inputs, *, compiles: bool) -> dict[str, Callable[..., object]]:
+    peers = {"eager": eager} if accepts(eager, inputs) else {}
+    if peers and compiles:
+        torch.compiler.reset()
+        peers["compiled"] = torch.compile(eager, dynamic=False, mode="max-autotune-no-cudagraphs")
+    return {name: peer for name, peer in peers.items() if accepts(peer, inputs)}
+
+
+def time_product(case: Case, shape: list[int], *, compiles: bool) -> dict[str, float]:
     sets = rotating_inputs(functools.partial(case.make, *shape))
     torch.backends.cuda.matmul.allow_tf32 = case.tf32
-    torch.compiler.reset()
-    peer = torch.compile(case.peer, dynamic=False) if case.compiled else case.peer
-    rivals = {"ours": checked_op(case.library, case.op, sets[0])}
-    return time_rivals(rivals | {"peer": peer} if accepts(peer, sets[0]) else rivals, sets)
+    op = checked_op(case.library, case.op, sets[0])
+    return time_rivals({"ours": op, **peers_of(case.peer, sets[0], compiles=compiles)}, sets)
 
 
-def time_convolution(case: Pass, group: str, shape: list[int]) -> dict[str, float]:
+def time_convolution(case: Pass, group: str, shape: list[int], *, compiles: bool) -> dict[str, float]:
     layer = Layer(group == "depthwise", *shape)
     sets = rotating_inputs(layer.make_tensors, case.tensors)
     op = checked_op("conv", case.op, case.arguments(layer, sets[0]))
     torch.backends.cudnn.benchmark = True
-    rivals: dict[str, Callable[..., object]] = {
-        "ours": lambda **tensors: op(**case.arguments(layer, tensors)),
-        "peer": functools.partial(case.peer, layer),
-    }
-    return time_rivals(rivals, sets)
+    peers = peers_of(functools.partial(case.peer, layer), sets[0], compiles=compiles)
+    return time_rivals({"ours": lambda **tensors: op(**case.arguments(layer, tensors)), **peers}, sets)
 
 
 def time_map(case: Map, shape: list[int]) -> dict[str, float]:
@@ -60,48 +66,69 @@ def time_map(case: Map, shape: list[int]) -> dict[str, float]:
     source, destination = (torch.randn(moved // 8, device="cuda") for _ in range(2))
     # copy_ becomes a memcpy node in a graph, and neg a kernel; the faster stands for the memory's speed.
     copies = {"copy": lambda **_: destination.copy_(source), "neg": lambda **_: torch.neg(source, out=destination)}
-    times = time_rivals({"ours": op, **copies}, sets)
-    return {"ours": times["ours"], "peer": min(times["copy"], times["neg"])}
+    return time_rivals({"ours": op, **copies}, sets)
 
 
-def report(title: str, shapes: list[list[int]], measure: Callable[[list[int]], dict[str, float]]) -> None:
-    print(title)
-    ratios = []
-    for shape in shapes:
-        times = measure(shape)
-        peer = "refused"
-        if "peer" in times:
-            ratios.append(times["peer"] / times["ours"])
-            peer = f"{times['peer']:8.1f} us {ratios[-1]:5.2f}"
-        print(f"  {'x'.join(map(str, shape)):26} {times['ours']:8.1f} us  peer {peer}", flush=True)
-    if ratios:
-        print(f"  geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.3f}")
+@dataclasses.dataclass(frozen=True)
+class Table:
+    case: str
+    group: str
+    peer_name: str
+    shapes: list[list[int]]
+    measure: Callable[[list[int]], dict[str, float]]
+
+
+def tables(chosen: list[str], *, quick: bool) -> Iterator[Table]:
+    for case in (case for case in PRODUCTS if case.name in chosen):
+        for group in case.groups:
+            measure = functools.partial(time_product, case, compiles=not quick or group in case.compiled_groups)
+            yield Table(case.name, group, case.peer_name, WORKLOADS[case.suite][group], measure)
+    for one in (one for one in CONVOLUTIONS if one.name in chosen):
+        for group in one.groups:
+            measure = functools.partial(time_convolution, one, group, compiles=not quick)
+            yield Table(one.name, group, "cuDNN in float16", WORKLOADS["conv2d"][group], measure)
+    for each in (*(MAPS if "elementwise" in chosen else ()), *(ROW_OPS if "rows" in chosen else ())):
+        yield Table(each.name, "large", "a copy", WORKLOADS["elementwise"]["large"], functools.partial(time_map, each))
+
+
+def run_table(table: Table) -> list[Result]:
+    print(f"{table.case}, {table.group}, beside {table.peer_name}")
+    results = []
+    for shape in table.shapes:
+        times = table.measure(shape)
+        results.append(Result(table.case, table.group, shape, times.pop("ours"), times))
+        print(results[-1], flush=True)
+    print(summarise(results))
+    return results
+
+
+def parse_options() -> argparse.Namespace:
+    names = [case.name for case in (*PRODUCTS, *CONVOLUTIONS)] + ["elementwise", "rows", "overheads"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--quick", action="store_true", help="compile no peer that is one library call")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write each shape's times")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the results as an SVG")
+    return parser.parse_args()
 
 
 def main() -> None:
-    names = (
-        [case.name for case in PRODUCTS] + [case.name for case in CONVOLUTIONS] + ["elementwise", "rows", "overheads"]
-    )
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
-    chosen = parser.parse_args().only
+    options = parse_options()
     if not torch.cuda.is_available():
         sys.exit("the benchmarks need a GPU")
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    machine = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    print(machine)
 
-    if "overheads" in chosen:
+    if "overheads" in options.only:
         for name, value in (measure_loading(OPS / "mylib.op") | measure_calls(OPS / "mylib.op")).items():
             print(f"{name}: {value:.2f}", flush=True)
-    for case in (case for case in PRODUCTS if case.name in chosen):
-        for group in case.groups:
-            title = f"{case.name}, {group}, beside {case.peer_name}"
-            report(title, WORKLOADS[case.suite][group], functools.partial(time_product, case))
-    for one in (one for one in CONVOLUTIONS if one.name in chosen):
-        for group in one.groups:
-            title = f"{one.name}, {group}, beside cuDNN in float16"
-            report(title, WORKLOADS["conv2d"][group], functools.partial(time_convolution, one, group))
-    for each in (*(MAPS if "elementwise" in chosen else ()), *(ROW_OPS if "rows" in chosen else ())):
-        report(f"{each.name}, beside a copy", WORKLOADS["elementwise"]["large"], functools.partial(time_map, each))
+    results: list[Result] = []
+    for table in tables(options.only, quick=options.quick):
+        results += run_table(table)
+        if options.json:  # after each table, since a run is long
+            options.json.write_text(json.dumps({"machine": machine, "results": list(map(dataclasses.asdict, results))}))
+        if options.chart:
+            options.chart.write_text(draw(results, machine))
 
 
 if __name__ == "__main__":

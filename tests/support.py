@@ -54,12 +54,16 @@ class Bench:
         assert fault is None, fault
 
 
+def is_narrow_operand(definition, tensor):
+    return bool(definition.product_operand) and tensor.element_size() == 1
+
+
 def differentiable(definition, arguments):
     """Asks for the gradient of each float tensor that has one: not of an fp8 operand, nor of a gathered table."""
 
     def mark(name, tensor):
-        is_fp8_operand = definition.product_operand and tensor.element_size() == 1
-        wanted = tensor.is_floating_point() and not is_fp8_operand and name not in definition.indices.values()
+        lacks_one = is_narrow_operand(definition, tensor) or name in definition.indices.values()
+        wanted = tensor.is_floating_point() and not lacks_one
         return tensor.detach().requires_grad_(wanted)
 
     return {

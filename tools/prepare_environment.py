@@ -18,7 +18,7 @@ CATCH2 = ROOT / "build" / "catch2"
 # By the module that shows each to be there.
 PACKAGES = {
     "run": {"torch": "torch==2.11.0", "numpy": "numpy", "setuptools.command.bdist_wheel": "setuptools>=77,<82"},
-    "test": {"pytest": "pytest", "xdist": "pytest-xdist", "ninja": "ninja"},
+    "test": {"pytest": "pytest", "xdist": "pytest-xdist"},
     "lint": {"ruff": "ruff==0.17.8", "mypy": "mypy==2.5.0"},
 }
 PROGRAMS = ("cmake", "ninja")

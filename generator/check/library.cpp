@@ -47,8 +47,8 @@ Definition check_definition(const syntax::Function& function, const DTypeVariabl
                            .docstring = function.docstring,
                            .signature = check_signature(function, variables)};
   definition.body = check_body(function, definition.signature, variables);
-  check_pin(definition);
   definition.variants = type_variants(definition, variables, room);
+  check_pin(definition);
   for (const syntax::Statement& statement : function.body) definition.quoted_body.push_back(syntax::print(statement));
   return definition;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "../../runtime/core/tiles.h"
+#include "../../runtime/core/product_kind.h"
 
 namespace opforge::gen {
 namespace {
@@ -83,6 +83,21 @@ void read_option(const Expr& option, Options& options) {
   }
 }
 
+// As far as the choice of instances goes.
+ProductKind kind_of(const Definition& definition, const Variant& variant) {
+  const Body& body = definition.body;
+  const Value& product = body.values[body.product.value()];
+  const DType& operand = variant.dtype_of(definition.product_operand(0).type);
+  return {
+      .operand_bytes = static_cast<int>(operand.bytes),
+      .on_tensor_cores = definition.runs_on_tensor_cores(variant),
+      .promotes = operand.operands == Operands::kFloat8 && variant.precision != Precision::kFast,
+      .reads_patches = body.convolution.has_value(),
+      .ragged = product.ragged == Ragged::kNone ? opforge::Ragged::kNone : opforge::Ragged::kRows,
+      .gathers = !body.convolution && body.values[body.beneath_views(product.operands[0])].kind == Value::Kind::kGather,
+      .is_listed = definition.signature.has_lists()};
+}
+
 }  // namespace
 
 Options check_options(const std::vector<Expr>& decorators) {
@@ -106,11 +121,21 @@ void check_pin(const Definition& definition) {
       throw DescriptionError(span, name + " is for an op with a product or a convolution");
   }
   if (!definition.body.product) return;
-  const bool is_listed = definition.signature.has_lists();
-  if (options.splits > 1 && (is_listed || definition.body.values[*definition.body.product].ragged != Ragged::kNone))
-    throw DescriptionError(options.spans.at("splits"), "grouped products and lists cannot split their sums");
-  if (is_listed && options.cluster[0] * options.cluster[1] > 1)
-    throw DescriptionError(options.spans.at("cluster"), "an op that takes lists cannot run in clusters");
+  const auto require = [&](const std::string& name, bool is_asked, const std::string& lack, const auto& holds) {
+    const auto holds_for = [&](const Variant& variant) { return holds(kind_of(definition, variant)); };
+    if (is_asked && std::ranges::none_of(definition.variants, holds_for))
+      throw DescriptionError(options.spans.at(name), lack);
+  };
+  const TileShape tile = {options.tile[0], options.tile[1]};
+  const TileShape cluster = {options.cluster[0], options.cluster[1]};
+  require("tile", tile.rows > 0, "no kernel of this op has this tile", [&](const ProductKind& kind) {
+    return std::ranges::any_of(kInstances,
+                               [&](const Instance& each) { return kind.is_built_with(each) && each.computes(tile); });
+  });
+  require("cluster", cluster.area() > 1, "no kernel of this op runs in this cluster",
+          [&](const ProductKind& kind) { return kind.can_run_in(cluster); });
+  require("splits", options.splits > 1, "grouped products and lists cannot split their sums",
+          [](const ProductKind& kind) { return kind.is_uniform(); });
 }
 
 }  // namespace opforge::gen

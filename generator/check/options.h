@@ -9,7 +9,7 @@ namespace opforge::gen {
 
 Options check_options(const std::vector<syntax::Expr>& decorators);
 
-// Only a product or a convolution has a kernel to pin.
+// Refuses a pin that no GPU could meet for any of the variants.
 void check_pin(const Definition& definition);
 
 }  // namespace opforge::gen

@@ -116,7 +116,10 @@ std::string describe_definition(const Definition& definition, const Fusion& fusi
     for (const DType* dtype : definition.result_dtypes(variant)) results.push_back(constant_of(*dtype, binding));
     add("variant", '{', join(dtypes, ", "), "}, ",
         results.size() == 1 ? results[0] : cat('{', join(results, ", "), '}'));
-    for (const TunedKernel& tuned : variant.tuned) add("tuned", spell_tuned(tuned));
+    Strings tuned;
+    for (const TunedKernel& kernel : variant.tuned)
+      tuned.push_back(fold("        " + spell_tuned(kernel), 6, "         "));
+    if (!tuned.empty()) lines.push_back(cat("    .tuned({\n", join(tuned, ",\n"), "})"));
   }
   return join(lines, "\n") + ",";
 }

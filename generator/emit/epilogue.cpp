@@ -60,6 +60,11 @@ class EpilogueWriter {
   bool is_computed(size_t step) const { return !fusion_.steps[step].operands.empty() && !is_reduction(step); }
   const ValueType& types_at(size_t step) const { return variant_.types[fusion_.steps[step].value]; }
 
+  // The size of a batch decides which kernel runs, and each is compiled on its own.
+  bool keeps_sums_unfused(const std::string& type) const {
+    return definition_.signature.options.is_batch_invariant && is_one_of(type, "float double");
+  }
+
   // Members, template parameters and totals take their names before any local does.
   void declare_what_lasts(size_t step) {
     const Value& value = value_at(step);
@@ -116,7 +121,10 @@ class EpilogueWriter {
       block.statements.push_back(fold(cat("const ", code.type, ' ', codes_[step].text, " = ", code.text, ';'), indent));
     }
     block.type = value_at(last).kind == Value::Kind::kProduct ? codes_[last].type : cpp_type(number);
-    block.statements.push_back(fold(cat("return ", convert(codes_[last], block.type).text, ';'), indent));
+    std::string value = convert(codes_[last], block.type).text;
+    if (definition_.body.runs_by_rows() && keeps_sums_unfused(block.type))  // a reduction may add it up
+      value = cat("subtract_unfused<", block.type, ">(", value, ", 0)");
+    block.statements.push_back(fold(cat("return ", value, ';'), indent));
     return block;
   }
 
@@ -244,6 +252,10 @@ class EpilogueWriter {
       operands.push_back(convert(codes_[operand], cpp_type(is_condition ? Number::kBool : types.operands)));
     }
     const std::string type = cpp_type(types.result);
+    if (keeps_sums_unfused(type) && is_one_of(function.name, "add sub")) {
+      const std::string_view name = function.name == "add" ? "add" : "subtract";
+      return {cat(name, "_unfused(", operands[0].text, ", ", operands[1].text, ')'), type};
+    }
     if (is_identifier(function.code)) {
       Strings texts;
       for (const Code& operand : operands) texts.push_back(operand.text);

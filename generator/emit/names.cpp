@@ -20,7 +20,8 @@ constexpr std::string_view kMacroPrefixes = "cuda cuCtx cuMem cuStream pthread_ 
 
 // What emitted functions call, besides the tables' own names.
 constexpr std::string_view kRuntimeNames =
-    "check_length epsilon_of exact_integer infinity name_dtype naming_errors power round_to std store_result "
+    "add_unfused check_length epsilon_of exact_integer infinity name_dtype naming_errors power round_to std "
+    "store_result "
     "subtract_unfused to_argument torch widen";
 
 bool is_reserved(const std::string& name) {

@@ -4,17 +4,24 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "../../runtime/core/tiles.h"
+
 namespace opforge::gen {
 namespace {
 
 // A parameter that the entry does not name may have any dtype.
 bool fits(const Definition& definition, const Variant& variant, const std::string& dtypes) {
-  const std::string listed = cat(',', dtypes, ',');
-  return std::ranges::all_of(definition.signature.parameters, [&](const Parameter& parameter) {
-    const std::string key = cat(',', parameter.name, '=');
-    return !parameter.has_dtype() || listed.find(key) == std::string::npos ||
-           listed.find(cat(key, variant.dtype_of(parameter.type).name, ',')) != std::string::npos;
+  return std::ranges::all_of(split(dtypes, ','), [&](const std::string& item) {
+    return std::ranges::any_of(definition.signature.parameters, [&](const Parameter& parameter) {
+      return parameter.has_dtype() && item == cat(parameter.name, '=', variant.dtype_of(parameter.type).name);
+    });
   });
+}
+
+bool exists(const TunedKernel& kernel) {
+  const auto has_tile = [&](const Instance& each) { return each.computes({kernel.tile[0], kernel.tile[1]}); };
+  return std::ranges::any_of(kInstances, has_tile) &&
+         std::ranges::count(kClusters, TileShape{kernel.cluster[0], kernel.cluster[1]}) > 0;
 }
 
 }  // namespace
@@ -30,7 +37,7 @@ void apply_tuning(Library& library, const Strings& entries) {
     if (!words || !is_one_of(kernel.family, "sm90 sm80 simt")) throw std::invalid_argument("a bad tuning entry");
 
     const auto op = std::ranges::find(library.ops, name, &Op::name);
-    if (op == library.ops.end()) continue;
+    if (op == library.ops.end() || !exists(kernel)) continue;
     for (Definition& definition : op->definitions) {
       for (Variant& variant : definition.variants) {
         if (definition.body.product && fits(definition, variant, dtypes)) variant.tuned.push_back(kernel);

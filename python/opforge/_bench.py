@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from . import _generator
-from ._errors import OpforgeError
+from ._errors import OpforgeError, first_line
 from ._loader import load_description
 from ._reference.description import Definition, match_each
 from ._reference.eager import eager_function
@@ -35,7 +35,7 @@ def bench(description: _generator.Description, given: Sizes, op: str | None, *, 
             try:
                 times = _time_variant(library, definitions, definition, workload.scalars(choices), make)
             except (RuntimeError, MemoryError) as error:
-                raise OpforgeError(f"cannot time {definition.name}: {str(error).splitlines()[0]}") from None
+                raise OpforgeError(f"cannot time {definition.name}: {first_line(error)}") from None
             rows.append({"op": describe_variant(definition, choices), "microseconds": times})
             if not as_json:
                 print(_format_row(describe_variant(definition, choices), times), flush=True)

@@ -15,3 +15,7 @@ class BuildError(OpforgeError):
     """A correct description cannot be built or loaded here."""
 
     __module__ = "opforge"
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__

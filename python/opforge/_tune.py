@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from . import _generator, _tuning
-from ._errors import OpforgeError
+from ._errors import OpforgeError, first_line
 from ._jobs import show_progress
 from ._loader import load_description
 from ._referee import Referee
@@ -44,7 +44,7 @@ def tune(description: _generator.Description, path: Path, shapes: Sequence[Sizes
                         path, Entry(definition.name, dtypes, gpu.name, gpu.multi_processor_count, problem, kernel)
                     )
             except (RuntimeError, MemoryError) as error:
-                raise OpforgeError(f"cannot tune {definition.name}: {str(error).splitlines()[0]}") from None
+                raise OpforgeError(f"cannot tune {definition.name}: {first_line(error)}") from None
             finally:
                 show_progress("")
     if path.exists():

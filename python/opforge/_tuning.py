@@ -17,7 +17,7 @@ FAMILIES = ("sm90", "sm80", "simt")
 _FORMAT = "opforge tuning"
 _VERSION = 1
 _MOST_ENTRIES = 2000
-_MOST_BYTES = 4 * 2**20
+_MOST_BYTES = 2**20  # its entries must fit on a command line
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
@@ -88,13 +88,12 @@ def read(path: Path) -> tuple[Entry, ...]:
 def add(path: Path, entry: Entry) -> None:
     """Keeps the other entries. A file that is not a tuning file is refused, as it cannot be read."""
     entries = [entry, *(each for each in read(path) if not entry.replaces(each))]
-    if len(entries) > _MOST_ENTRIES:
-        raise OpforgeError(f"{path} is full, at {_MOST_ENTRIES} entries")
     rows = ",\n".join(f"  {json.dumps(dataclasses.asdict(each))}" for each in entries)
+    content = f'{{"format": "{_FORMAT}", "version": {_VERSION}, "entries": [\n{rows}\n]}}\n'.encode()
+    if len(entries) > _MOST_ENTRIES or len(content) > _MOST_BYTES:
+        raise OpforgeError(f"{path} is full: it may have {_MOST_ENTRIES} entries, in {_MOST_BYTES >> 20} MiB")
     try:
-        replace_file(
-            path.resolve(), f'{{"format": "{_FORMAT}", "version": {_VERSION}, "entries": [\n{rows}\n]}}\n'.encode()
-        )
+        replace_file(path.resolve(), content)
     except OSError as error:
         raise OpforgeError(f"cannot write {path}: {error.strerror}") from None
 

@@ -27,9 +27,8 @@ inline bool suits_tile(const Workload& workload, const ProductKind& kind, const 
 
 inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {
   if (kernel.cluster.area() == 1) return true;
-  if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || kind.is_listed) return false;
-  if (kernel.cluster.rows == 2) return shape.m > kernel.tile.rows;
-  return shape.n > kernel.tile.columns / kind.products && !kind.reads_patches && !kind.gathers;
+  if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || !kind.can_run_in(kernel.cluster)) return false;
+  return kernel.cluster.rows == 2 ? shape.m > kernel.tile.rows : shape.n > kernel.tile.columns / kind.products;
 }
 
 // Calls `visit` with each kernel of the family that leaves K whole.

@@ -237,10 +237,10 @@ inline void plan_b(ConvPlan& plan, const ConvProblem& problem, int bytes, bool s
 // The depthwise kernels read vectors of channels, which here are the groups, and step along the width in an int.
 inline void plan_vectors(Laid& tensor, PackPlan& pack, const int* sizes, int groups, int bytes) {
   constexpr int kLength = depthwise::kChannels;
-  bool in_place = tensor.group_stride == 1 && groups % kLength == 0 && sizes[3] * tensor.strides[3] <= INT32_MAX &&
-                  reinterpret_cast<uintptr_t>(tensor.data) % (size_t{kLength} * bytes) == 0;
-  for (int axis = 0; axis < 4; ++axis) in_place = in_place && (sizes[axis] == 1 || tensor.strides[axis] % kLength == 0);
-  if (in_place) return;
+  if (groups % kLength == 0 && sizes[3] * tensor.strides[3] <= INT32_MAX &&
+      has_vector_runs(tensor, tensor.group_stride, sizes, kLength, bytes)) {
+    return;
+  }
   pack = {true, tensor.data};
   for (int axis = 0; axis < 4; ++axis) pack.axes[axis] = {sizes[axis], sizes[axis], tensor.strides[axis]};
   pack.axes[5] = {round_up(groups, kLength), groups, tensor.group_stride};

@@ -198,8 +198,8 @@ struct Definition {
   }
 
   // For the latest variant.
-  [[gnu::noinline]] Definition& tuned(const TunedKernel& kernel) {
-    variants.back().tuning.kernels.push_back(kernel);
+  [[gnu::noinline]] Definition& tuned(std::initializer_list<TunedKernel> kernels) {
+    variants.back().tuning.kernels = kernels;
     return *this;
   }
 

@@ -41,6 +41,28 @@ OPFORGE_HOST_DEVICE T power(T x) {
   }
 }
 
+// A compiler may fuse a product into a plain sum, or not, as suits the code around it.
+template <typename T>
+OPFORGE_HOST_DEVICE T subtract_unfused(T a, T b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kSame<T, float>) {
+    return __fsub_rn(a, b);
+  } else if constexpr (kSame<T, double>) {
+    return __dsub_rn(a, b);
+  } else {
+    return a - b;
+  }
+#else
+  const volatile T rounded = a;
+  return rounded - b;
+#endif
+}
+
+template <typename T>
+OPFORGE_HOST_DEVICE T add_unfused(T a, T b) {
+  return subtract_unfused(a, -b);
+}
+
 // Python's //, for a divisor other than 0.
 OPFORGE_HOST_DEVICE constexpr int64_t floor_divide(int64_t x, int64_t divisor) {
   return x / divisor - (x % divisor != 0 && (x < 0) != (divisor < 0) ? 1 : 0);

@@ -9,6 +9,14 @@ constexpr int kMaxInputs = 32;
 constexpr int kMaxResults = 8;
 constexpr int kMaxFurtherTensors = kMaxInputs + kMaxResults - 1;  // the inputs, then the results after the first
 
+// Whether runs of `length` elements, `step` apart, are dense and aligned at each of the positions that `sizes` count.
+OPFORGE_HOST_DEVICE bool has_vector_runs(const Laid& tensor, int64_t step, const int* sizes, int length,
+                                         int element_bytes) {
+  bool aligned = step == 1 && reinterpret_cast<uint64_t>(tensor.data) % (uint64_t{1} * length * element_bytes) == 0;
+  for (int axis = 0; axis < 4; ++axis) aligned = aligned && (sizes[axis] == 1 || tensor.strides[axis] % length == 0);
+  return aligned;
+}
+
 struct BatchIndex {
   int outer = 0;
   int inner = 0;

@@ -44,6 +44,12 @@ struct ProductKind {
     return family == Family::kSm90 && gathers && operand_bytes == 4 ? Family::kSm80 : family;
   }
 
+  // On Hopper. Only a plain matrix can be the A that two blocks share.
+  constexpr bool can_run_in(TileShape cluster) const {
+    return best_within(Family::kSm90) == Family::kSm90 && !is_listed &&
+           (cluster.columns == 1 || !(reads_patches || gathers));
+  }
+
   constexpr int step_elements(Family family) const {
     return family == Family::kSimt ? kSimtStepWords * (is_float ? 1 : 4) : kLineBytes / operand_bytes;
   }

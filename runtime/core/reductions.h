@@ -57,22 +57,6 @@ OPFORGE_HOST_DEVICE void store_result(Row& row, const Term& term) {
   row.template store<kResult>(term);
 }
 
-template <typename T>
-OPFORGE_HOST_DEVICE T subtract_unfused(T a, T b) {
-#ifdef __CUDA_ARCH__
-  if constexpr (kSame<T, float>) {
-    return __fsub_rn(a, b);
-  } else if constexpr (kSame<T, double>) {
-    return __dsub_rn(a, b);
-  } else {
-    return a - b;
-  }
-#else
-  const volatile T rounded = a;
-  return rounded - b;
-#endif
-}
-
 OPFORGE_HOST_DEVICE float epsilon_of(float /*x*/) { return 0x1p-23F; }
 OPFORGE_HOST_DEVICE double epsilon_of(double /*x*/) { return 0x1p-52; }
 

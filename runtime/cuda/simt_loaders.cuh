@@ -93,7 +93,7 @@ class VectorLoader {
  public:
   OPFORGE_DEVICE static bool suits(const Matrix& matrix, BatchIndex batch, int first_row, int rows, int64_t first_k) {
     const bool along_k = matrix.column_stride == 1;
-    const bool has_whole_runs = first_row + kRows <= rows || rows % kRunLength == 0;
+    const bool has_whole_runs = first_row % kRunLength == 0 && (first_row + kRows <= rows || rows % kRunLength == 0);
     return (along_k || (matrix.row_stride == 1 && has_whole_runs)) &&
            (along_k ? matrix.row_stride : matrix.column_stride) % 4 == 0 &&
            reinterpret_cast<uint64_t>(matrix.at<const float>(batch, 0, first_k)) % sizeof(Quad<float>) == 0;

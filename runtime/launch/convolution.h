@@ -59,20 +59,13 @@ void launch_direct(const Launcher& launcher, const PatchMatrix<typename Epilogue
   launcher.launch(grid, direct::Convolve<Epilogue>{a, b, task, Divisor(chunks), Divisor(shape.n)});
 }
 
-template <typename T, int kLength>
-bool has_vector_runs(const Laid& tensor, const int* positions) {
-  bool aligned = tensor.channel_stride == 1 && reinterpret_cast<uintptr_t>(tensor.data) % (kLength * sizeof(T)) == 0;
-  for (int axis = 0; axis < 4; ++axis)
-    aligned = aligned && (positions[axis] == 1 || tensor.strides[axis] % kLength == 0);
-  return aligned || tensor.data == nullptr;
-}
-
 template <typename Result, int kLength, typename... In, int... kPosition>
 bool can_finish_by_vector(InputList<In...>, Indices<kPosition...>, const ConvProblem& problem) {
-  return problem.columns % kLength == 0 && has_vector_runs<Result, kLength>(problem.out, problem.positions) &&
-         ((!In::kByColumn ||
-           has_vector_runs<typename In::Element, kLength>(problem.further[kPosition], problem.positions)) &&
-          ...);
+  const auto suits = [&](const Laid& tensor, int bytes) {
+    return tensor.data == nullptr || has_vector_runs(tensor, tensor.channel_stride, problem.positions, kLength, bytes);
+  };
+  return problem.columns % kLength == 0 && suits(problem.out, sizeof(Result)) &&
+         ((!In::kByColumn || suits(problem.further[kPosition], sizeof(typename In::Element))) && ...);
 }
 
 template <typename Epilogue, int kLength>

@@ -7,18 +7,15 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace rows {
 
-template <typename T>
-Operand describe(const Laid& tensor) {
-  bool aligned = reinterpret_cast<uintptr_t>(tensor.data) % (kRunLength * sizeof(T)) == 0;
-  for (const int64_t stride : tensor.strides) aligned = aligned && stride % kRunLength == 0;
-  return {tensor, aligned && tensor.channel_stride == 1};
+inline Operand describe(const Laid& tensor, const int* sizes, int element_bytes) {
+  return {tensor, has_vector_runs(tensor, tensor.channel_stride, sizes, kRunLength, element_bytes)};
 }
 
 // Returns whether all that run along the rows do so by vector.
 template <typename... Each, int... kPosition>
-bool describe_all(InputList<Each...> /*list*/, Indices<kPosition...> /*positions*/,
+bool describe_all(InputList<Each...> /*list*/, Indices<kPosition...> /*positions*/, [[maybe_unused]] const int* sizes,
                   [[maybe_unused]] const Laid* tensors, [[maybe_unused]] Operand* operands) {
-  ((operands[kPosition] = describe<typename Each::Element>(tensors[kPosition])), ...);
+  ((operands[kPosition] = describe(tensors[kPosition], sizes, sizeof(typename Each::Element))), ...);
   return ((!Each::kByColumn || tensors[kPosition].data == nullptr || operands[kPosition].by_vector) && ...);
 }
 
@@ -41,9 +38,9 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const RowProblem
   rows::Arguments<Epilogue> arguments = {epilogue, problem.length, Odometer(problem.sizes, problem.sizes),
                                          Divisor(threads), larger(kLeastBlockThreads / threads, 1)};
   const bool writes_vectors =
-      rows::describe_all(Results{}, typename Results::Positions{}, problem.results, arguments.results);
+      rows::describe_all(Results{}, typename Results::Positions{}, problem.sizes, problem.results, arguments.results);
   const bool reads_vectors =
-      rows::describe_all(Inputs{}, typename Inputs::Positions{}, problem.inputs, arguments.inputs);
+      rows::describe_all(Inputs{}, typename Inputs::Positions{}, problem.sizes, problem.inputs, arguments.inputs);
 
   Grid grid = {ceil_div(problem.rows(), arguments.block_rows)};
   grid.threads = threads * arguments.block_rows;

@@ -3,7 +3,11 @@
 Tensors are made on the CPU, so that each has an allocation of exactly its size and few other kernels run.
 """
 
+import functools
+import os
+
 import torch
+from opforge._referee import Referee
 from support import Bench
 from torch import bfloat16, float8_e4m3fn, float16, float32, float64, int8, int32, uint8
 
@@ -14,8 +18,29 @@ def random(dtype, *shape):
     return ops.random(dtype, *shape).cuda()
 
 
-# Row scales past the last whole tile, in each tile shape; repacked operands; split K; more steps than stages.
-for m, n, k in [(2100, 2064, 16), (1100, 1552, 144), (77, 144, 1296), (67, 131, 259), (3, 10, 4098)]:
+def with_many_tiles(*cases):
+    """Only Hopper's blocks take several tiles. Elsewhere, more of them would add time and no path."""
+    return cases if os.environ["OPFORGE_KERNELS"] == "sm90" else ()
+
+
+def run_each_kernel(library, op, *arguments):
+    """One for each height and cluster at two widths, of which one ends within a box."""
+    call = functools.partial(getattr(getattr(ops, library), op), *arguments)
+    with Referee(library) as referee:
+        for problem, kernels in referee.candidates(call).items():
+            for kernel in kernels:
+                if kernel.splits == 1 and (kernel.family != "sm90" or kernel.tile[1] in (64, 160)):
+                    referee.forcing(problem, kernel, call)()
+
+
+run_each_kernel("mylib", "gemm", random(bfloat16, 200, 72), random(bfloat16, 72, 200), random(bfloat16, 200, 200))
+run_each_kernel("dense", "bmm", random(float32, 1, 36, 144).mT, random(float32, 1, 140, 36).mT)
+image, filters = random(float16, 4, 9, 9, 64).movedim(-1, 1), random(float16, 72, 1, 1, 64).movedim(-1, 1)
+run_each_kernel("conv", "conv2d", image, filters)
+ops.conv.conv2d_input(image.shape, filters, random(float16, 4, 72, 5, 5), 2)  # three of its phases have no taps
+
+# Row scales past the last whole tile; repacked operands; split K; more steps than stages.
+for m, n, k in [*with_many_tiles((2100, 2064, 16), (1100, 1552, 144)), (77, 144, 2320), (67, 131, 259), (3, 10, 4098)]:
     vectors = random(float32, m, 1), random(float32, n), random(bfloat16, n)
     ops.quantised.linear_w8a8(random(int8, m, k), random(int8, n, k), *vectors)
 for m, n, k in [(72, 136, 200), (33, 35, 37)]:
@@ -28,12 +53,12 @@ for m, n, k in [(72, 136, 200), (33, 35, 37)]:
     ops.dense.bmm(random(float64, 2, m, k), random(float64, 2, k, n))
     ops.pointwise.bias_gelu(random(bfloat16, m, n), random(bfloat16, n))
     ops.pointwise.quantise(random(float32, 3, n, m).mT, random(float32, 3, m, 1))
-ops.dense.bmm(random(float32, 1, 1400, 20), random(float32, 1, 20, 1400))
 
 # Groups that are cut short, fall and overrun; tokens out of range; pairs, whole and split; second results; lists.
 for m, n, k, offsets in [
-    (700, 264, 200, [3, 3, 290, 650]),
-    (2500, 1032, 72, [2**30, 5]),
+    (300, 136, 200, [3, 3, 190, 250]),
+    (140, 40, 72, [2**30, 5]),
+    *with_many_tiles((2500, 1032, 72, [2**30, 5])),
     (67, 35, 37, [-4, 50, 20, 60]),
 ]:
     offs, groups = torch.tensor(offsets, dtype=int32).cuda(), len(offsets)
@@ -72,8 +97,9 @@ for channels, filters, groups, stride in [
 ops.conv.conv2d_weight(random(float16, 2, 8, 20, 21), [8, 1, 7, 7], random(float16, 2, 8, 20, 21), 1, 3, 1, 8)
 ops.conv.conv2d_int8(random(int8, 2, 3, 9, 9), random(int8, 48, 3, 3, 3), random(float32, 48), None, 1, 1)
 ops.conv.conv2d_int8(random(int8, 600, 3, 13, 13), random(int8, 40, 3, 3, 3), random(float32, 40), None, 1, 1)
-ops.conv.conv2d(random(float16, 16, 8, 128, 128), random(float16, 8, 8, 3, 3))  # B stays in its stages
-ops.conv.conv2d(random(float16, 4, 64, 64, 64).movedim(-1, 1), random(float16, 152, 64, 3, 3), None, 1, 1)
+for batch in with_many_tiles(16):
+    ops.conv.conv2d(random(float16, batch, 8, 128, 128), random(float16, 8, 8, 3, 3))  # B stays in its stages
+    ops.conv.conv2d(random(float16, batch, 32, 32, 64).movedim(-1, 1), random(float16, 152, 64, 3, 3), None, 1, 1)
 ops.windows.zero_point(random(uint8, 2, 5, 9, 9), random(int8, 7, 5, 3, 3), 128)
 index, out_index = (torch.randint(-5, 55, (3, size, 4, 4), dtype=int32).cuda() for size in (2, 1))
 for channels in (8, 5):

@@ -5,7 +5,7 @@ import torch
 from gradients import expected_gradients
 from opforge._reference.awkward import awkward_calls
 from opforge._reference.description import as_list, match_each
-from support import DEFINITIONS, ROOT, differentiable
+from support import DEFINITIONS, ROOT, differentiable, is_narrow_operand
 from torch.utils._pytree import tree_flatten
 
 # Each derived op is a build, so a definition is tried in its last dtype combination alone.
@@ -26,8 +26,7 @@ def on(on_stable):
 def round_coarse_operands(definition, arguments):
     """How fp8 and tf32 sums round depends on the kernel; sums of small whole numbers are exact on all."""
     for tensor in filter(torch.is_tensor, tree_flatten(arguments)[0]):
-        is_fp8_operand = definition.product_operand and tensor.element_size() == 1
-        if tensor.is_floating_point() and (is_fp8_operand or definition.precision == "tf32"):
+        if tensor.is_floating_point() and (is_narrow_operand(definition, tensor) or definition.precision == "tf32"):
             stored = tensor.new_empty(0).set_(tensor.untyped_storage())
             stored.copy_(stored.float().round())
 

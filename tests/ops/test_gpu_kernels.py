@@ -1,4 +1,4 @@
-"""What only a GPU can show: every kernel instance, huge tensors, fp8 accuracy and memory safety."""
+"""What only a GPU can show: large and chained calls, huge tensors, fp8 accuracy and memory safety."""
 
 import itertools
 import re
@@ -8,21 +8,22 @@ import pytest
 import torch
 from opforge._reference.inputs import with_layout
 from support import ROOT, Bench, kernels_run_by, run_python
-from torch import bfloat16, float8_e4m3fn, float32, int8, int32, uint8
+from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, uint8
 
 pytestmark = pytest.mark.gpu
 
-# Between them these take every tile, with clusters, odd tile counts, several waves, split K, and a B that stays.
+# Between them these take every instance, with clusters, odd tile counts, several waves, split K, and a B that stays.
 SHAPES = [
     (4224, 4104, 520),
     (2900, 2817, 264),
     (520, 3848, 2056),
+    (6304, 768, 1024),
     (1000, 1000, 1000),
     (1, 4096, 4104),
     (40, 520, 9000),
     (90001, 72, 136),
 ]
-TILES = {"sm90": {"128, 256", "128, 128", "64, 128"}, "sm80": {"128, 128", "64, 128"}, "simt": {"32, 128"}}
+INSTANCES = {"sm90": {"128, 256", "192, 192"}, "sm80": {"128, 128", "64, 128"}, "simt": {"32, 128"}}
 
 
 @pytest.fixture
@@ -30,10 +31,12 @@ def gpu():
     return Bench("stable", "cuda")
 
 
-def test_forcing_a_family_runs_all_of_its_tiles_and_no_other(gpu, family):
+def test_forcing_a_family_runs_all_of_its_instances_and_no_other(gpu, family):
     operands = [(gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, n, k).T) for m, n, k in SHAPES]
     names = " ".join(kernels_run_by(lambda: [gpu.mylib.gemm(a, b) for a, b in operands]))
-    assert set(re.findall(r"opforge::(\w+)::Layout<(\d+, \d+)>", names)) == {(family, tile) for tile in TILES[family]}
+    assert set(re.findall(r"opforge::(\w+)::Layout<(\d+, \d+)>", names)) == {
+        (family, tile) for tile in INSTANCES[family]
+    }
     assert "ReduceSplits" in names
 
 
@@ -83,6 +86,22 @@ def test_a_chain_of_calls_sees_each_earlier_result(gpu, family):
     for _ in range(100):
         x = gpu.mylib.gemm(x, shift)
     assert torch.equal(x, start.roll(100, 1))
+
+
+def test_a_chain_of_strided_gradients_sees_every_phase(gpu, family):
+    """A later phase starts to load before the one before it has ended."""
+    channels, taps = 64, 2
+    w = (
+        torch.eye(channels, dtype=float16, device="cuda")
+        .roll(1, 1)[:, None, None]
+        .repeat(1, taps, taps, 1)
+        .movedim(-1, 1)
+    )
+    for _ in range(20):
+        x = start = gpu.whole(float16, 2, 3, 3, channels).movedim(-1, 1)
+        for _ in range(5):
+            x = gpu.conv.conv2d_input([2, channels, taps * x.shape[2], taps * x.shape[3]], w, x, taps)
+        assert torch.equal(x, start.roll(5, 1).repeat_interleave(32, 2).repeat_interleave(32, 3))
 
 
 def test_fp8_is_as_accurate_as_scaled_mm(gpu, family):

@@ -1,0 +1,30 @@
+"""One shape's times, and how they are printed."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    group: str
+    shape: list[int]
+    ours: float
+    peers: dict[str, float]  # those that accept the shape
+
+    @property
+    def ratio(self) -> float | None:
+        return min(self.peers.values()) / self.ours if self.peers else None
+
+    def __str__(self) -> str:
+        peers = "  ".join(f"{name} {time:.1f}" for name, time in self.peers.items()) or "PyTorch refuses it"
+        ratio = f"{self.ratio:5.2f}" if self.ratio else ""
+        return f"  {'x'.join(map(str, self.shape)):26} {self.ours:8.1f} us  {ratio}  {peers}"
+
+
+def summarise(results: Sequence[Result]) -> str:
+    ratios = [each.ratio for each in results if each.ratio]
+    if not ratios:
+        return "  no peer"
+    return f"  geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.3f}; worst {min(ratios):.2f}"

@@ -1,0 +1,99 @@
+"""Every kernel that the planner could choose: each tile, width, cluster and split."""
+
+import functools
+import itertools
+
+import pytest
+import torch
+from opforge._referee import Referee
+from opforge._reference.inputs import with_layout
+from opforge._verify import make_check
+from support import DEFINITIONS, Bench
+from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, uint8
+
+pytestmark = pytest.mark.gpu
+LAYOUTS = ["contiguous", "transposed"]
+
+
+@pytest.fixture
+def gpu():
+    return Bench("stable", "cuda")
+
+
+def check_each(gpu, qualified, *arguments):
+    """Returns the kernels that ran."""
+    library, op = qualified.split(".")
+    ops = getattr(gpu, library)
+    check = make_check(ops, DEFINITIONS[library], op, *arguments)
+    with Referee(library) as referee:
+        candidates = referee.candidates(functools.partial(getattr(ops, op), *arguments))
+        runs = [(problem, kernel) for problem, kernels in candidates.items() for kernel in kernels]
+        faults = {str(kernel): referee.forcing(problem, kernel, check)() for problem, kernel in runs}
+    assert runs
+    assert {kernel: fault for kernel, fault in faults.items() if fault} == {}
+    return [kernel for _, kernel in runs]
+
+
+@pytest.mark.parametrize("shape", [(1608, 2104, 392), (24, 1000, 1480), (9000, 72, 136), (1001, 1103, 520)], ids=str)
+def test_half_precision_in_every_layout(gpu, family, shape):
+    m, n, k = shape
+    a, b, c = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, k, n), gpu.whole(bfloat16, m, n)
+    for a_layout, b_layout in itertools.product(LAYOUTS, repeat=2):
+        check_each(gpu, "mylib.gemm", with_layout(a, a_layout), with_layout(b, b_layout), c)
+
+
+def test_hopper_offers_every_width_height_and_cluster(gpu):
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("needs Hopper")
+    kernels = check_each(gpu, "mylib.gemm", gpu.whole(bfloat16, 600, 512), gpu.whole(bfloat16, 512, 600))
+    widths = {64: 256, 128: 256, 192: 192}
+    tiles = [(rows, columns) for rows, most in widths.items() for columns in range(32, most + 1, 32)]
+    assert {(each.tile, each.cluster) for each in kernels} == set(itertools.product(tiles, [(1, 1), (2, 1), (1, 2)]))
+    assert any(each.splits > 1 for each in kernels)
+
+
+def test_eight_bit_operands_and_each_width_of_result(gpu, family):
+    m, n, k = 1001, 1104, 528
+    vectors = gpu.whole(float32, m, 1), gpu.whole(float32, n), gpu.whole(bfloat16, n)
+    x, w = gpu.whole(int8, m, k), gpu.whole(int8, n, k)
+    check_each(gpu, "mylib.gemm", x, w.T, gpu.whole(int32, m, n))
+    check_each(gpu, "quantised.linear_w8a8", x, w, *vectors)
+    check_each(gpu, "quantised.linear_fp8", x.to(float8_e4m3fn), w.to(float8_e4m3fn), *vectors)
+    check_each(gpu, "quantised.linear_requantise", gpu.whole(uint8, m, k), w, vectors[1], gpu.whole(int32, n))
+
+
+@pytest.mark.parametrize("shape", [(1008, 1200, 100), (1000, 1204, 96), (300, 260, 4100), (1001, 1203, 99)], ids=str)
+def test_float32_in_every_layout(gpu, shape):
+    m, n, k = shape
+    a, b = gpu.whole(float32, 2, m, k), gpu.whole(float32, 2, k, n)
+    for a_layout, b_layout in itertools.product(LAYOUTS, repeat=2):
+        check_each(gpu, "dense.bmm", with_layout(a, a_layout), with_layout(b, b_layout))
+    check_each(gpu, "dense.bmm_tf32", a, b)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_paired_and_grouped_products(gpu, family, layout):
+    m, n, k = 1100, 520, 200
+    x, w = gpu.whole(bfloat16, m, k), with_layout(gpu.whole(bfloat16, 4, 2 * n, k), layout)
+    offs, tokens = gpu.tensor([3, 3, 590, 1050], int32), torch.randint(m, (m,), device="cuda")
+    check_each(gpu, "gated.swiglu_stacked", x, w[0])
+    check_each(gpu, "gated.linear_gelu_saving", x, w[0])
+    check_each(gpu, "experts.experts", x, w.mT, offs)
+    check_each(gpu, "experts.routed_swiglu", x, tokens, w, offs)
+    check_each(gpu, "experts.experts_weight_grad", x, with_layout(gpu.whole(bfloat16, m, n), layout), offs)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_float32_groups_that_start_within_a_vector(gpu, layout):
+    a, b = gpu.whole(float32, 6, 144, 48), with_layout(gpu.whole(float32, 48, 1024), layout)
+    check_each(gpu, "fused.ragged_columns", a, b, gpu.tensor([8, 16, 100, 128, 437, 1024], int32))
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2)])
+def test_convolutions_and_their_gradients(gpu, family, size, stride):
+    x, w = gpu.whole(float16, 9, 29, 30, 72).movedim(-1, 1), gpu.whole(float16, 136, size, size, 72).movedim(-1, 1)
+    geometry = [stride] * 2, [size // 2] * 2
+    grad = gpu.whole(float16, *gpu.conv.conv2d(x, w, None, *geometry).movedim(1, -1).shape).movedim(-1, 1)
+    check_each(gpu, "conv.conv2d", x, w, gpu.whole(float16, 136), *geometry)
+    check_each(gpu, "conv.conv2d_input", list(x.shape), w, grad, *geometry)
+    check_each(gpu, "conv.conv2d_weight", x, list(w.shape), grad, *geometry)

@@ -1,0 +1,150 @@
+"""opforge tune, and the file that it writes."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import opforge
+import pytest
+import torch
+from opforge import _cli, _generator, _tune, _tuning
+from opforge._errors import OpforgeError
+from support import ROOT, kernels_run_by
+
+STORED = Path(__file__).parent / "stored" / "tuning-version-1.json"
+ONE_OP = "def gemm(a: bfloat16[M, K], b: bfloat16[K, N]) -> float32:\n    return a @ b\n"
+
+
+@pytest.fixture
+def description(tmp_path):
+    shutil.copy(STORED, tmp_path / "mylib.tuning.json")
+    return Path(shutil.copy(ROOT / "ops" / "mylib.op", tmp_path))
+
+
+def edit_tuning(description, edit):
+    content = json.loads(STORED.read_text())
+    edit(content)
+    _tuning.path_beside(description).write_text(json.dumps(content))
+
+
+def test_a_file_of_version_1_opens_whole():
+    entries = _tuning.read(STORED)
+    assert json.loads(json.dumps(list(map(dataclasses.asdict, entries)))) == json.loads(STORED.read_text())["entries"]
+    assert entries[0].line() == "gemm a=bfloat16,b=bfloat16,c=bfloat16 132 1024 1280 3072 1 sm90 64 192 1 1 1"
+
+
+@pytest.mark.parametrize(
+    ("binding", "source"), [("stable", "gemm-binding.cpp"), ("libtorch", "mylib.cpp"), ("driver", "mylib.hpp")]
+)
+def test_each_entry_follows_its_own_dtypes_into_the_binding_and_no_kernel_changes(description, binding, source):
+    tuned, plain = (
+        _generator.bundle(_generator.Description.from_file(each), binding).files
+        for each in (description, ROOT / "ops" / "mylib.op")
+    )
+    variants = [" ".join(each.split()) for each in tuned[source].split(".variant({")[1:]]
+    kernels = ["{128, 96}, /*cluster=*/{2, 1}", "{64, 192}, /*cluster=*/{2, 1}", "{64, 192}, /*cluster=*/{1, 1}"]
+    for variant, kernel in zip(variants, kernels, strict=True):
+        assert variant.count(".tuned(") == 1
+        assert kernel in variant
+    assert all(tuned[path] == plain[path] for path in plain if path.endswith(".cu") and binding != "driver")
+
+
+def test_a_tuned_description_checks_loads_and_computes(description, capsys):
+    assert _cli.main(["check", str(description)]) == 0
+    assert capsys.readouterr().out.count("tuned for 1 problem") == 3
+    a = torch.randint(-9, 9, (5, 5), dtype=torch.int8)
+    assert torch.equal(opforge.load(description).gemm(a, a), a.int() @ a.int())
+
+
+def test_entries_for_what_the_description_lost_are_passed_over(description):
+    description.write_text(ONE_OP.replace("gemm", "renamed") + ONE_OP)
+    assert "tuned" not in _generator.check(_generator.Description.from_file(description))
+    shutil.copy(ROOT / "ops" / "mylib.op", description)
+    edit_tuning(description, lambda file: file["entries"][0]["kernel"].update(tile=[7, 7]))
+    assert _generator.check(_generator.Description.from_file(description)).count("tuned") == 2
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda file: file.pop("format"), "opforge tune did not write it"),
+        (lambda file: file.update(version=2), "it has version 2, and this opforge reads version 1"),
+        (lambda file: file.update(entries={}), "entries must be a list"),
+        (lambda file: file["entries"][1].pop("kernel"), "in entry 2, it must have just op, dtypes"),
+        (lambda file: file["entries"][0].update(op='gemm"); abort(); //'), "is no name of an op"),
+        (lambda file: file["entries"][0].update(dtypes=[]), "dtypes must give"),
+        (lambda file: file["entries"][0]["problem"].update(m=2**31), "m must be a whole number from 1"),
+        (lambda file: file["entries"][0]["kernel"].update(splits=0), "splits must be a whole number from 1"),
+        (lambda file: file["entries"][0]["kernel"].update(tile="128x128"), r"tile must be \[rows, columns\]"),
+        (lambda file: file["entries"][0]["kernel"].update(family="sm70"), "family must be one of"),
+    ],
+)
+def test_a_damaged_file_is_named(description, edit, cause):
+    edit_tuning(description, edit)
+    with pytest.raises(opforge.DescriptionError, match=rf"mylib\.tuning\.json: error: .*{cause}"):
+        opforge.load(description)
+
+
+@pytest.mark.parametrize("text", [b"my notes", b"\xff\xfe\x00", b"[" * 100000, b'{"version": 1}'], ids=range(4))
+def test_a_file_that_is_not_ours_is_never_overwritten(tmp_path, text):
+    path = tmp_path / "mylib.tuning.json"
+    path.write_bytes(text)
+    with pytest.raises(opforge.DescriptionError, match="move it away"):
+        _tuning.add(path, _tuning.read(STORED)[0])
+    assert path.read_bytes() == text
+
+
+def test_a_new_entry_replaces_only_its_like(description):
+    path, stored = _tuning.path_beside(description), _tuning.read(STORED)
+    again = dataclasses.replace(stored[1], kernel=_tuning.Kernel("sm90", (64, 64), (1, 1), 2))
+    elsewhere = dataclasses.replace(stored[1], gpu="NVIDIA H100 PCIe", multiprocessors=114)
+    for entry in (again, elsewhere):
+        _tuning.add(path, entry)
+    assert _tuning.read(path) == (elsewhere, again, stored[0], stored[2])
+    assert {each.name for each in path.parent.iterdir()} == {"mylib.op", "mylib.tuning.json"}
+
+
+def test_tune_says_why_it_cannot(description, capsys, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    for path, shape, cause in [
+        (description, "M=1,N=1,K=1", "no GPU is visible"),
+        (description, "M=1", "needs a value for K, N"),
+        (ROOT / "ops" / "pointwise.op", "M=1,N=1", "nothing to tune"),
+    ]:
+        assert _cli.main(["tune", str(path), "--shape", shape]) == 1
+        assert cause in capsys.readouterr().err
+    assert _tuning.path_beside(description).read_bytes() == STORED.read_bytes()
+
+
+@pytest.fixture
+def one_op(tmp_path):
+    path = tmp_path / "tunable.op"
+    path.write_text(ONE_OP)
+    return path
+
+
+@pytest.mark.gpu
+def test_later_builds_run_the_kernel_that_the_file_names(one_op, capsys):
+    shapes = ["--shape", "M=512,N=512,K=512", "--shape", "M=8,N=64,K=4096"]
+    assert _cli.main(["tune", str(one_op), *shapes, "--candidates", "3"]) == 0
+    assert "gemm(bfloat16, bfloat16) at 512x512x512: " in capsys.readouterr().out
+    path = _tuning.path_beside(one_op)
+    long, square = _tuning.read(path)
+    assert (str(long.problem), str(square.problem)) == ("8x64x4096", "512x512x512")
+
+    a = torch.ones(512, 512, dtype=torch.bfloat16, device="cuda")
+    for splits in (2, 1):
+        _tuning.add(path, dataclasses.replace(square, kernel=dataclasses.replace(square.kernel, splits=splits)))
+        gemm = opforge.load(one_op).gemm
+        assert len(kernels_run_by(lambda gemm=gemm: gemm(a, a))) == splits
+
+
+@pytest.mark.gpu
+def test_a_wrong_candidate_stops_the_tuning(one_op, monkeypatch):
+    faults = iter([None, "element 3 is off"])
+    monkeypatch.setattr(_tune, "make_check", lambda *positional, **named: lambda: next(faults))
+    path = _tuning.path_beside(one_op)
+    with pytest.raises(OpforgeError, match=r"is wrong with .*element 3 is off"):
+        _tune.tune(_generator.Description.from_file(one_op), path, [{"M": (512,), "N": (512,), "K": (512,)}], None, 3)
+    assert not path.exists()
