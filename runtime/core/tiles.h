@@ -26,7 +26,7 @@ struct Instance {
   TileShape largest;
 
   // Hopper's tiles may be narrower than the largest. Two warp groups may also take a tile each, in turn.
-  constexpr bool computes(TileShape tile) const {
+  OPFORGE_HOST_DEVICE constexpr bool computes(TileShape tile) const {
     if (family != Family::kSm90) return tile == largest;
     return (tile.rows == largest.rows || (tile.rows == kGroupRows && largest.rows == 2 * kGroupRows)) &&
            tile.columns > 0 && tile.columns <= largest.columns && tile.columns % kTileWidthStep == 0;

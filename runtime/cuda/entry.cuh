@@ -12,8 +12,4 @@ __global__ void OPFORGE_BOUNDS_OF(Kernel) kernel(const __grid_constant__ Kernel 
   run(arguments);
 }
 
-// `opforge.load` compiles these in a file of their own, beside the rest: they take as long.
-template <typename Epilogue>
-const void* find_sm90_kernel(int rows);
-
 }  // namespace opforge

@@ -25,7 +25,11 @@ const void* find_kernel(const Kernel& /*arguments*/) {
   return reinterpret_cast<const void*>(kernel<Kernel>);
 }
 
+// `opforge.load` compiles the Hopper kernels in a further file, with sm90_apart.cuh: they take as long as the rest.
 #ifdef OPFORGE_SM90_APART
+template <typename Epilogue>
+const void* find_sm90_kernel(int rows);
+
 template <typename Epilogue, typename Tile>
 const void* find_kernel(const sm90::Gemm<Epilogue, Tile>& /*arguments*/) {
   return find_sm90_kernel<Epilogue>(Tile::kRows);

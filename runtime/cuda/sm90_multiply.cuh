@@ -155,7 +155,8 @@ OPFORGE_DEVICE void part_products(Accumulator (&sums)[kSums], int columns) {
 template <typename Epilogue, typename Tile, typename Accumulator, int kSums>
 OPFORGE_DEVICE void multiply(Accumulator (&sums)[kSums], const Consumer<Epilogue, Tile>& consumer) {
   using Product = typename Epilogue::Product;
-  if ((Product::kRagged == Ragged::kSum || Product::kReadsPatches) && consumer.work.steps == 0) return consumer.end_turn();
+  if ((Product::kRagged == Ragged::kSum || Product::kReadsPatches) && consumer.work.steps == 0)
+    return consumer.end_turn();
   int previous = 0;
   pin<kSums>(sums);
   multiply_at_width<Tile::kColumns>(sums, consumer, previous);

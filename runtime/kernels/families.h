@@ -86,7 +86,7 @@ struct Layout {
     return smaller(kStoreLineBytes / result_bytes, kColumns / products & -(kColumns / products));
   }
 
-  static constexpr Memory divide_memory(int stage_bytes) {
+  OPFORGE_HOST_DEVICE static constexpr Memory divide_memory(int stage_bytes) {
     const int room = kSharedBytes - 2 * kAlignment - kConsumerWarps * kWarpStagingBytes;
     return {stage_bytes, smaller(room / stage_bytes, kMostStages)};
   }
