@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import functools
-import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -20,7 +19,7 @@ from opforge._reference.description import as_list, read_definitions
 from opforge._timing import Inputs, rotating_inputs, time_rivals
 from opforge._verify import check_call
 from overheads import measure_calls, measure_loading
-from results import Result, summarise
+from results import Result, read_results, summarise, write_results
 
 OPS = Path(__file__).parent.parent / "ops"
 WORKLOADS = tomllib.loads(Path(__file__).with_name("workloads.toml").read_text())
@@ -107,7 +106,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--quick", action="store_true", help="compile no peer that is one library call")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write each shape's times")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="keep each shape's times, beside those of earlier runs")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the results as an SVG")
     return parser.parse_args()
 
@@ -122,11 +121,11 @@ def main() -> None:
     if "overheads" in options.only:
         for name, value in (measure_loading(OPS / "mylib.op") | measure_calls(OPS / "mylib.op")).items():
             print(f"{name}: {value:.2f}", flush=True)
-    results: list[Result] = []
+    results = read_results(options.json, machine) if options.json else []
     for table in tables(options.only, quick=options.quick):
-        results += run_table(table)
+        results = [each for each in results if (each.case, each.group) != (table.case, table.group)] + run_table(table)
         if options.json:  # after each table, since a run is long
-            options.json.write_text(json.dumps({"machine": machine, "results": list(map(dataclasses.asdict, results))}))
+            write_results(options.json, machine, results)
         if options.chart:
             options.chart.write_text(draw(results, machine))
 

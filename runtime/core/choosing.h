@@ -28,6 +28,7 @@ inline bool suits_tile(const Workload& workload, const ProductKind& kind, const 
 inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {
   if (kernel.cluster.area() == 1) return true;
   if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || !kind.can_run_in(kernel.cluster)) return false;
+  if (can_keep_b(shape, kind, {kernel.family, kernel.tile})) return false;  // which loads less still
   return kernel.cluster.rows == 2 ? shape.m > kernel.tile.rows : shape.n > kernel.tile.columns / kind.products;
 }
 

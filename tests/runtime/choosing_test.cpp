@@ -43,6 +43,11 @@ TEST_CASE("a tile that fills the chip in one wave beats a larger one that needs 
   CHECK(choose(kSquare, {}).tile == TileShape{128, 256});
 }
 
+TEST_CASE("a B that can stay in shared memory is not shared by a cluster instead", "[runtime]") {
+  const Workload narrow = {{200704, 128, 128}, Family::kSm90};
+  CHECK(can_keep_b(narrow.shape, kHalf, choose(narrow, {})));
+}
+
 TEST_CASE("a pin holds where it can be met, and leaves the rest to the model", "[runtime]") {
   CHECK(is_same(choose(kSquare, {{kUnlikely.tile, kUnlikely.cluster, kUnlikely.splits}}), kUnlikely));
   CHECK(choose(kSquare, {{{}, {1, 2}}}).tile == TileShape{128, 256});
