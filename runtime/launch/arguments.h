@@ -1,0 +1,90 @@
+// Fills in what each family's main kernel takes for one problem.
+#pragma once
+
+#include "tensor_map.h"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace detail {
+
+template <typename In>
+bool reads_in_pairs(const Matrix& input) {
+  return !In::kByColumn || input.data == nullptr ||
+         (input.column_stride == 1 && (input.row_stride | input.inner_stride | input.outer_stride) % 2 == 0 &&
+          reinterpret_cast<uintptr_t>(input.data) % (2 * sizeof(typename In::Element)) == 0);
+}
+
+// Rows that no single stride reaches must each start on 16 bytes too.
+template <typename Epilogue>
+bool has_aligned_results(const GemmOutput<Epilogue>& output, const GemmShape& shape) {
+  bool aligned = true;
+  for_each_result<Epilogue>([&](auto nth) {
+    constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
+    aligned =
+        aligned && shape.n % (16 / kBytes) == 0 &&
+        has_aligned_rows(output.results[decltype(nth)::kIndex], output.has_even_rows() ? shape.m : 1, shape.n, kBytes);
+    if constexpr (Epilogue::Product::kReadsPatches) {
+      for (const int64_t stride : output.map.strides[0]) aligned = aligned && stride * kBytes % 16 == 0;
+      aligned = aligned && output.map.scatter.data == nullptr;
+    }
+  });
+  return aligned;
+}
+
+template <typename Epilogue, typename... In, int... kPosition>
+bool can_finish_in_registers(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task) {
+  const GemmOutput<Epilogue>& output = task.output;
+  return task.partials == nullptr && has_aligned_results(output, task.shape) &&
+         (reads_in_pairs<In>(output.inputs[kPosition]) && ...) &&
+         (output.has_even_rows() || ((!In::kByRow || output.inputs[kPosition].data == nullptr) && ...));
+}
+
+// The type of the tile chooses the family.
+template <int kRows, int kColumns, typename Source, typename Epilogue>
+sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*/, const Device& device,
+                                           const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+  using Inputs = typename Epilogue::Inputs;
+  constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
+  using Tile = sm90::Layout<kRows, kColumns>;
+  const GemmShape& shape = task.shape;
+  const KernelChoice& kernel = plan.kernel;
+  const bool keeps_b = can_keep_b(shape, kKind, kernel);
+  sm90::Arguments<Epilogue> arguments = {{}, {}, {}, task, kernel.tile, kernel.cluster};
+  if (shape.k > 0) arguments.a = a.for_sm90(device, kernel);
+  for (int i = 0; shape.k > 0 && i < kKind.products; ++i) {
+    arguments.b[i] = sm90::describe_operand(device, i == 0 ? plan.b : plan.second_b, shape.n,
+                                            {kernel.tile.columns / kKind.products, kernel.cluster.rows}, a.shape_of_b(),
+                                            kKind.operand_bytes);
+  }
+  arguments.memory = Tile::divide_memory(kernel.tile.rows * kLineBytes + kKind.products * arguments.b[0].bytes);
+  if (keeps_b) arguments.memory.stages -= arguments.memory.stages % kKind.count_steps(Family::kSm90, shape.k);
+  arguments.keeps_b = keeps_b;
+  arguments.finishes_in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);
+  if (!arguments.finishes_in_registers || !task.output.has_even_rows()) return arguments;
+  for_each_result<Epilogue>([&](auto nth) {
+    constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
+    const int line_bytes = Tile::store_box_columns(kKind.products, kBytes) * kBytes;
+    arguments.results[decltype(nth)::kIndex] = sm90::encode_map(
+        device, {task.output.results[decltype(nth)::kIndex], shape.m, shape.n, kBytes, kPatchRows, false, line_bytes},
+        shape);
+  });
+  return arguments;
+}
+
+template <int kRows, int kColumns, typename Source, typename Epilogue>
+sm80::Arguments<Epilogue> describe_problem(sm80::Layout<kRows, kColumns> /*tile*/, const Device& /*device*/,
+                                           const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+  sm80::Arguments<Epilogue> arguments = {a.for_sm80(), {{plan.b.matrix, plan.b.transposed}}, task};
+  if constexpr (Epilogue::Product::kCount == 2) arguments.b[1] = {plan.second_b.matrix, plan.second_b.transposed};
+  return arguments;
+}
+
+template <int kRows, int kColumns, typename Source, typename Epilogue>
+simt::Arguments<Epilogue> describe_problem(simt::Layout<kRows, kColumns> /*tile*/, const Device& /*device*/,
+                                           const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+  simt::Arguments<Epilogue> arguments = {a.for_simt(), {plan.b.matrix}, task};
+  if constexpr (Epilogue::Product::kCount == 2) arguments.b[1] = plan.second_b.matrix;
+  return arguments;
+}
+
+}  // namespace detail
+}  // namespace opforge
