@@ -106,7 +106,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--quick", action="store_true", help="compile no peer that is one library call")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="keep each shape's times, beside those of earlier runs")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="add each shape's times to earlier runs'")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the results as an SVG")
     return parser.parse_args()
 
