@@ -126,7 +126,7 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
     (reads_image ? convolution.filter : convolution.image) =
         read_sizes(*given(reads_image ? "weight_size" : "input_size"), rank + 2);
   }
-  if (!reads_image && body_.values[body_.beneath_views(a)].kind == Value::Kind::kGather) {
+  if (!reads_image && body_.is_gathered(a)) {
     throw DescriptionError(body_.values[a].span, cat(name, " cannot gather its operand"), "gather it before the call");
   }
 

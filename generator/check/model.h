@@ -237,6 +237,8 @@ struct Body {
     while (values[id].kind == Value::Kind::kView) id = values[id].operands[0];
     return id;
   }
+
+  bool is_gathered(ValueId id) const { return values[beneath_views(id)].kind == Value::Kind::kGather; }
 };
 
 struct ValueType {

@@ -88,14 +88,13 @@ ProductKind kind_of(const Definition& definition, const Variant& variant) {
   const Body& body = definition.body;
   const Value& product = body.values[body.product.value()];
   const DType& operand = variant.dtype_of(definition.product_operand(0).type);
-  return {
-      .operand_bytes = static_cast<int>(operand.bytes),
-      .on_tensor_cores = definition.runs_on_tensor_cores(variant),
-      .promotes = operand.operands == Operands::kFloat8 && variant.precision != Precision::kFast,
-      .reads_patches = body.convolution.has_value(),
-      .ragged = product.ragged == Ragged::kNone ? opforge::Ragged::kNone : opforge::Ragged::kRows,
-      .gathers = !body.convolution && body.values[body.beneath_views(product.operands[0])].kind == Value::Kind::kGather,
-      .is_listed = definition.signature.has_lists()};
+  return {.operand_bytes = static_cast<int>(operand.bytes),
+          .on_tensor_cores = definition.runs_on_tensor_cores(variant),
+          .promotes = operand.operands == Operands::kFloat8 && variant.precision != Precision::kFast,
+          .reads_patches = body.convolution.has_value(),
+          .ragged = product.ragged == Ragged::kNone ? opforge::Ragged::kNone : opforge::Ragged::kRows,
+          .gathers = !body.convolution && body.is_gathered(product.operands[0]),
+          .is_listed = definition.signature.has_lists()};
 }
 
 }  // namespace

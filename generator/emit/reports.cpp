@@ -28,8 +28,7 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
                                      : variant.precision == Precision::kFast ? " without promotion"
                                                                              : "";
   const Value& product = definition.body.values[*definition.body.product];
-  const bool gathers =
-      definition.body.values[definition.body.beneath_views(product.operands[0])].kind == Value::Kind::kGather;
+  const bool gathers = definition.body.is_gathered(product.operands[0]);
   const bool has_sm90 = on_tensor_cores && (!gathers || (a.bytes <= 2 && !convolution));
   return cat(definition.signature.has_lists()  ? "lists of "
              : product.ragged != Ragged::kNone ? "grouped "
