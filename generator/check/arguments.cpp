@@ -14,9 +14,9 @@ std::vector<const Expr*> bind_arguments(const CallSite& call, std::span<const Sl
   for (const Slot& slot : slots) names.emplace_back(slot.name);
   const auto position = [&](std::string_view name) -> size_t { return std::ranges::find(names, name) - names.begin(); };
 
-  // x.where(condition, y) is where(condition, x, y): the receiver is not always first.
+  // The receiver is the input, if there is one, and else first: x.where(condition, y) is where(condition, x, y).
   std::vector<const Expr*> bound(slots.size());
-  if (call.receiver != nullptr) bound[position("input")] = call.receiver;
+  if (call.receiver != nullptr) bound[position("input") < slots.size() ? position("input") : 0] = call.receiver;
   for (const Expr& argument : call.arguments) {
     const bool named = argument.kind == Expr::Kind::kKeyword;
     const size_t slot = named ? position(argument.text) : std::ranges::find(bound, nullptr) - bound.begin();

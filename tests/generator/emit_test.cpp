@@ -65,6 +65,16 @@ TEST_CASE("how a description was saved does not change a byte", "[generator]") {
   CHECK(generate(clean.substr(0, clean.size() - 1)) == expected);
 }
 
+TEST_CASE("a function with no slot called input has a method form too", "[generator]") {
+  const auto tables_of = [](const std::string& value) {
+    const std::string head =
+        "def f(x: half[M, K], w: half[E, K, N], offs: int32[E], bias: half[E, N]) -> half: return ";
+    return generate(head + value).at("lib/_ops.py");
+  };
+  CHECK(tables_of("x.grouped_mm(w, offs) + bias[offs.group_index()]") ==
+        tables_of("grouped_mm(x, w, offs) + bias[group_index(offs)]"));
+}
+
 TEST_CASE("no kernel source sees PyTorch, and no file names a path", "[generator]") {
   for (const auto& [path, text] : generate(read_from_repository("ops/dense.op"))) {
     INFO(path);
