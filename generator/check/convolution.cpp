@@ -244,7 +244,7 @@ Size ExpressionChecker::read_size(const Expr& expr) { return Size::parse(as_size
 // One value stands for all, unless `count` is 0, which takes any number of them.
 std::vector<Size> ExpressionChecker::read_sizes(const Expr& expr, size_t count) {
   std::vector<Size> sizes;
-  if (expr.kind == Expr::Kind::kTuple || expr.kind == Expr::Kind::kList) {
+  if (expr.is_sequence()) {
     for (const Expr& item : expr.children) sizes.push_back(read_size(item));
   } else if (const Parameter* list = as_list_argument(expr)) {
     for (size_t item = 0; item < list->list_length; ++item)

@@ -317,6 +317,8 @@ std::optional<ValueId> ExpressionChecker::call_view(const CallSite& call) {
     const bool spread = call.receiver != nullptr && !call.arguments.empty() && as_literal(call.arguments[0]);
     const auto bound = spread ? std::vector{call.receiver} : bind_all(call, {{"input"}, {"dims"}});
     const ValueId tensor = check_tensor(*bound[0]);
+    if (!spread && !bound[1]->is_sequence())
+      throw DescriptionError(bound[1]->span, "dims must be whole numbers, written out", "as in (0, 2, 1)");
     std::vector<int64_t> order;
     for (const Expr& axis : spread ? call.arguments : bound[1]->children) order.push_back(read_axis(axis));
     return view(tensor, permute_axes(shape_of(tensor), order, span), span);

@@ -90,8 +90,7 @@ ValueId ExpressionChecker::check_rows(const Expr& input, const Expr* dim, Span s
   const Shape& shape = shape_of(rows);
   if (shape.sizes.empty()) throw DescriptionError(span, "the reduced dimension needs a name", "as in [..., K]");
   if (dim == nullptr) return rows;
-  const bool is_listed =
-      (dim->kind == Expr::Kind::kList || dim->kind == Expr::Kind::kTuple) && dim->children.size() == 1;
+  const bool is_listed = dim->is_sequence() && dim->children.size() == 1;
   const std::optional<Literal> axis = as_literal(is_listed ? dim->children[0] : *dim);
   if (axis == Literal(int64_t{-1}) || (!shape.has_leading && axis == Literal(int64_t{shape.named_rank() - 1})))
     return rows;

@@ -98,7 +98,7 @@ void read_default(const Expr& expr, const DTypeVariables& variables, Parameter& 
     if (std::ranges::count(variables.at(parameter.type.variable), parameter.default_dtype) == 0) {
       throw DescriptionError(expr.span, cat("this default must be one of the dtypes of ", parameter.type.variable));
     }
-  } else if (parameter.kind != Kind::kIntList || (expr.kind != Expr::Kind::kTuple && expr.kind != Expr::Kind::kList)) {
+  } else if (parameter.kind != Kind::kIntList || !expr.is_sequence()) {
     parameter.default_numbers.assign(std::max<size_t>(parameter.list_length, 1),
                                      read_default_number(expr, parameter.kind));
   } else if (expr.children.size() != parameter.list_length) {

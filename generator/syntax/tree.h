@@ -39,6 +39,7 @@ struct Expr {
   size_t height = 1;
 
   bool is_name(std::string_view name) const { return kind == Kind::kName && text == name; }
+  bool is_sequence() const { return kind == Kind::kTuple || kind == Kind::kList; }
 };
 
 struct Name {

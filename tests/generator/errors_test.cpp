@@ -38,6 +38,12 @@ TEST_CASE("a library needs a free name that Python can import", "[generator]") {
   }
 }
 
+TEST_CASE("the operands of an expression do not pass for permute's dims", "[generator]") {
+  const std::string head = "def f(x: int8[M, N]) -> int8: return ";
+  CHECK(diagnose(head + "permute(x, [1, 0])").empty());
+  CHECK(contains(diagnose(head + "permute(x, 1 + 0)"), "dims must be whole numbers, written out"));
+}
+
 TEST_CASE("text that is not UTF-8 is named as such", "[generator]") {
   CHECK(contains(diagnose(std::string("\xff\xfe"
                                       "d\0e\0f\0",
