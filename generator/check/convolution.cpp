@@ -135,7 +135,7 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
   ShapeRule rule = {.result = result_shape(convolution),
                     .operand_axes = {operand_axes(axes), operand_axes(axes)},
                     .column_axis = kind == ConvKind::kWeightGradient ? 0 : 1};
-  for (int axis = 0; axis < axes; ++axis) convolution.result_axes.push_back(axis);
+  convolution.result_axes = same_axes(axes);
   if (body_.product) refuse_second_convolution(span);
   check_operands(a, b, span);
   const ValueId result = add_product({a, b}, std::move(rule), span);
@@ -206,9 +206,8 @@ ValueId ExpressionChecker::gather(ValueId table, ValueId index, Span span) {
   if (shape_of(index).has_leading || rank < 1 || rank > 4) {
     throw DescriptionError(span, cat("an index has 1 to 4 named dimensions, not ", shape_of(index).text()));
   }
-  ShapeRule rule = {.result = shape_of(index), .operand_axes = {{kIndexedAxis, rank}, {}}};
+  ShapeRule rule = {.result = shape_of(index), .operand_axes = {{kIndexedAxis, rank}, same_axes(rank)}};
   rule.result.sizes.push_back(shape_of(table).sizes[1]);
-  for (int axis = 0; axis < rank; ++axis) rule.operand_axes[1].push_back(axis);
   return add({.kind = Value::Kind::kGather,
               .span = span,
               .is_tensor = true,

@@ -84,6 +84,12 @@ std::string Shape::text() const {
   return cat('[', items.empty() ? "()" : join(items, ", "), ']');
 }
 
+AxisMap same_axes(int rank) {
+  AxisMap axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
 bool agree(const Shape& inferred, const Shape& declared, std::vector<MatchedSize>& matched) {
   const auto sizes = [&](const Size& a, const Size& b) { return sizes_agree(a, b, matched); };
   return inferred.has_leading == declared.has_leading && std::ranges::equal(inferred.sizes, declared.sizes, sizes);
@@ -153,14 +159,14 @@ ShapeRule multiply(const Shape& a, const Shape& b, Span span) {
 }
 
 ShapeRule swap_axes(const Shape& shape, int64_t first, int64_t second, Span span) {
-  AxisMap order = align_right(shape, shape);
+  AxisMap order = same_axes(shape.named_rank());
   std::swap(order[named_axis(shape, first, span)], order[named_axis(shape, second, span)]);
   return reorder(shape, order);
 }
 
 ShapeRule move_axis(const Shape& shape, int64_t source, int64_t destination, Span span) {
   const int moved = named_axis(shape, source, span);
-  AxisMap order = align_right(shape, shape);
+  AxisMap order = same_axes(shape.named_rank());
   std::erase(order, moved);
   order.insert(order.begin() + named_axis(shape, destination, span), moved);
   return reorder(shape, order);
@@ -169,7 +175,7 @@ ShapeRule move_axis(const Shape& shape, int64_t source, int64_t destination, Spa
 ShapeRule permute_axes(const Shape& shape, std::span<const int64_t> order, Span span) {
   AxisMap axes;
   for (const int64_t axis : order) axes.push_back(named_axis(shape, axis, span));
-  if (shape.has_leading || !std::ranges::is_permutation(axes, align_right(shape, shape))) {
+  if (shape.has_leading || !std::ranges::is_permutation(axes, same_axes(shape.named_rank()))) {
     throw DescriptionError(span, cat("permute must name each dimension of ", shape.text(), " once"));
   }
   return reorder(shape, axes);

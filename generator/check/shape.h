@@ -27,6 +27,9 @@ constexpr int kIndexedAxis = -3;                            // the rows of a tab
 constexpr int kGroupAxis = -4;                              // counts the groups of a product with ragged rows
 constexpr int operand_axis(int axis) { return -5 - axis; }  // a convolution's; its own inverse
 
+// Each axis stays where it is.
+AxisMap same_axes(int rank);
+
 // A size that each call must find equal to an axis of the convolution's result.
 struct MatchedSize {
   Size size;

@@ -1,6 +1,5 @@
 #include "plan/domain.h"
 
-#include <numeric>
 #include <set>
 
 #include "support/limits.h"
@@ -89,9 +88,7 @@ Domain find_domain(const Body& body) {
                            cat("this is ", result.shape().text(), ", but the first result is ", shape.text()),
                            "without a reduction, results have one shape; write an op for each");
   }
-  AxisMap identity(shape.named_rank());
-  std::iota(identity.begin(), identity.end(), 0);
-  return {shape, std::vector(body.results.size(), identity)};
+  return {shape, std::vector(body.results.size(), same_axes(shape.named_rank()))};
 }
 
 }  // namespace opforge::gen

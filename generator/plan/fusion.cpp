@@ -19,8 +19,7 @@ class Fuser {
         result_(domain_.shape) {}
 
   Fusion run() {
-    AxisMap identity(result_.named_rank());
-    for (int axis = 0; axis < result_.named_rank(); ++axis) identity[axis] = axis;
+    const AxisMap identity = same_axes(result_.named_rank());
     const Place whole = compose(identity, result_, Place(identity));
     for (size_t i = 0; i < body_.results.size(); ++i) {
       const Result& result = body_.results[i];
