@@ -263,10 +263,8 @@ void check_absent_tensors_are_terms(const Signature& signature, const Body& body
   };
   for (ValueId id = 0; id < body.values.size(); ++id) {
     const Value& value = body.values[id];
-    if (value.kind == Value::Kind::kArgument && value.is_tensor) {
-      const Parameter& parameter = signature.parameters[value.parameter];
-      if (parameter.has_default && parameter.default_numbers.empty()) pending[id] = &value;
-    }
+    if (value.kind == Value::Kind::kArgument && signature.parameters[value.parameter].defaults_to_none())
+      pending[id] = &value;
     const std::string_view name = value.function != nullptr ? value.function->name : "";
     for (size_t i = 0; i < value.operands.size(); ++i) {
       const Value* argument = pending[value.operands[i]];

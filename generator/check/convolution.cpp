@@ -52,10 +52,9 @@ Shape result_shape(const Convolution& convolution) {
     shape.sizes = convolution.output;
     shape.sizes[1] = one_group ? convolution.filter[1] : Size::derived(1);
   }
-  const bool states_sizes =
-      convolution.kind == ConvKind::kInputGradient || convolution.kind == ConvKind::kWeightGradient;
   for (int axis = 0; axis < shape.named_rank(); ++axis) {
-    if (states_sizes ? is_list_item(shape.sizes[axis]) : axis >= 2) shape.sizes[axis] = Size::derived(axis);
+    if (convolution.is_gradient() ? is_list_item(shape.sizes[axis]) : axis >= 2)
+      shape.sizes[axis] = Size::derived(axis);
   }
   return shape;
 }
@@ -92,7 +91,6 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
         shape_of(id).sizes.size() == rank + 1 ? "x[None] gives it a batch of one" : "");
   };
 
-  const bool is_gradient = given("grad_output") != nullptr;
   ValueId a = operand(kind == ConvKind::kInputGradient ? "grad_output" : "input");
   const ValueId b = operand(kind == ConvKind::kWeightGradient ? "grad_output" : "weight");
   Convolution convolution = {.kind = kind,
@@ -122,7 +120,7 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
   if (reads_image && body_.values[a].kind == Value::Kind::kPad) a = absorb_pad(a, convolution);
   (reads_image ? convolution.image : convolution.output) = shape_of(a).sizes;
   (kind == ConvKind::kWeightGradient ? convolution.output : convolution.filter) = shape_of(b).sizes;
-  if (is_gradient) {
+  if (convolution.is_gradient()) {
     (reads_image ? convolution.filter : convolution.image) =
         read_sizes(*given(reads_image ? "weight_size" : "input_size"), rank + 2);
   }

@@ -47,6 +47,7 @@ struct Parameter {
 
   bool is_tensor() const { return kind == Kind::kTensor; }
   bool is_required_tensor() const { return is_tensor() && !has_default; }
+  bool defaults_to_none() const { return is_tensor() && has_default && default_numbers.empty(); }
   bool has_dtype() const { return is_tensor() || kind == Kind::kDType; }
 };
 
@@ -205,6 +206,9 @@ struct Convolution {
   std::optional<ValueId> pad_value;
   AxisMap result_axes;  // the product value's axis for each of the convolution's own
   bool is_product = false;
+
+  // A gradient is given its result's sizes, as input_size or weight_size.
+  bool is_gradient() const { return kind == ConvKind::kInputGradient || kind == ConvKind::kWeightGradient; }
 };
 
 // A value that is returned or written.

@@ -118,7 +118,7 @@ class Differentiator {
     std::string type =
         cat(dtype_at(read.parameter), frame_.shape_of(frame_.order(), letters, parameter.shape.has_leading));
     if (parameter.has_default)
-      type += " = " + (parameter.default_numbers.empty() ? "0" : spell(parameter.default_numbers[0]));
+      type += " = " + (parameter.defaults_to_none() ? "0" : spell(parameter.default_numbers[0]));
     return tensor(cat("input", index), type, letters);
   }
 

@@ -52,9 +52,7 @@ enum class Dependence { kNone, kLinear, kOther };
 
 std::vector<Split> find_splits(const Definition& definition, const Fusion& fusion) {
   const std::optional<Convolution>& convolution = definition.body.convolution;
-  const bool states_sizes =
-      convolution && (convolution->kind == ConvKind::kInputGradient || convolution->kind == ConvKind::kWeightGradient);
-  if (definition.body.written || states_sizes) return {};
+  if (definition.body.written || (convolution && convolution->is_gradient())) return {};
   std::vector<Split> splits;
   for (const char letter : fusion.results[0].axes) {
     if (letter == '1' || letter == 'k' || letter == '#' || (letter == 'm' && fusion.ragged == Ragged::kRows)) continue;
@@ -92,8 +90,7 @@ std::optional<SumSplit> find_sum_split(const Definition& definition, const Fusio
       return std::ranges::count_if(step.operands, [&](size_t operand) { return found[operand] == wanted; });
     };
     // A tensor that is left out is 0, and so is as linear as the sum.
-    const Parameter* input = step.input ? &definition.signature.parameters[value.parameter] : nullptr;
-    const bool is_zero = input != nullptr && input->has_default && input->default_numbers.empty();
+    const bool is_zero = step.input && definition.signature.parameters[value.parameter].defaults_to_none();
     if (is_zero) split.absent.push_back(value.parameter);
     const bool stays_linear = is_one_of(name, "add sub") ? count(Dependence::kLinear) == 2
                               : name == "div"            ? found[step.operands[1]] == Dependence::kNone
