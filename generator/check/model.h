@@ -29,6 +29,13 @@ inline double as_double(const Literal& literal) {
   return std::visit([](auto value) { return static_cast<double>(value); }, literal);
 }
 
+// As Python and schemas write it. An infinity comes out as inf, which neither reads.
+inline std::string literal_text(const Literal& literal) {
+  if (const bool* truth = std::get_if<bool>(&literal)) return *truth ? "True" : "False";
+  const int64_t* whole = std::get_if<int64_t>(&literal);
+  return whole != nullptr ? cat(*whole) : spell_float(as_double(literal));
+}
+
 struct Parameter {
   enum class Kind { kTensor, kInt, kFloat, kBool, kScalar, kIntList, kDType };
 

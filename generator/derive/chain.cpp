@@ -8,10 +8,8 @@ namespace {
 constexpr std::string_view kOperandWords = "abc";
 
 std::string spell(const Literal& literal) {
-  if (const bool* truth = std::get_if<bool>(&literal)) return *truth ? "True" : "False";
-  if (const int64_t* whole = std::get_if<int64_t>(&literal)) return cat(*whole);
   const double value = as_double(literal);
-  return std::isinf(value) ? cat(value < 0 ? "-" : "", "math.inf") : spell_float(value);
+  return std::isinf(value) ? cat(value < 0 ? "-" : "", "math.inf") : literal_text(literal);
 }
 
 std::string pattern_of(const Function& function) {

@@ -22,11 +22,6 @@ std::string schema_type(const Parameter& parameter, bool written) {
   }
 }
 
-std::string spell_literal(const Literal& literal) {
-  if (const bool* truth = std::get_if<bool>(&literal)) return *truth ? "True" : "False";
-  return std::holds_alternative<double>(literal) ? spell_float(as_double(literal)) : cat(std::get<int64_t>(literal));
-}
-
 }  // namespace
 
 std::string schema_of(const Op& op) {
@@ -50,7 +45,7 @@ std::string spell_results(const Op& op, const char* nothing, const char* tensor,
 std::string spell_default(const Parameter& parameter) {
   if (parameter.is_tensor()) return "None";
   Strings numbers;
-  for (const Literal& literal : parameter.default_numbers) numbers.push_back(spell_literal(literal));
+  for (const Literal& literal : parameter.default_numbers) numbers.push_back(literal_text(literal));
   return parameter.kind == Parameter::Kind::kIntList ? cat('[', join(numbers, ", "), ']') : numbers.at(0);
 }
 
