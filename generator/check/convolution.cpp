@@ -27,18 +27,21 @@ std::optional<ConvFunction> find_convolution(const std::string& name) {
 
 // PyTorch's names, in PyTorch's order.
 std::vector<Slot> slots_of(ConvKind kind) {
-  const std::string_view names =
-      kind == ConvKind::kForward         ? "input weight bias stride padding dilation groups"
-      : kind == ConvKind::kTransposed    ? "input weight bias stride padding output_padding groups dilation"
-      : kind == ConvKind::kInputGradient ? "input_size weight grad_output stride padding dilation groups"
-                                         : "input weight_size grad_output stride padding dilation groups";
-  std::vector<Slot> slots;
-  for (size_t start = 0; start < names.size();) {
-    const std::string_view name = names.substr(start, names.find(' ', start) - start);
-    slots.push_back({.name = name, .implied = slots.size() > 2 || name == "bias"});
-    start += name.size() + 1;
+  constexpr Slot kBias = optional_slot("bias");
+  constexpr Slot kStride = optional_slot("stride");
+  constexpr Slot kPadding = optional_slot("padding");
+  constexpr Slot kDilation = optional_slot("dilation");
+  constexpr Slot kGroups = optional_slot("groups");
+  switch (kind) {
+    case ConvKind::kForward:
+      return {{"input"}, {"weight"}, kBias, kStride, kPadding, kDilation, kGroups};
+    case ConvKind::kTransposed:
+      return {{"input"}, {"weight"}, kBias, kStride, kPadding, optional_slot("output_padding"), kGroups, kDilation};
+    case ConvKind::kInputGradient:
+      return {{"input_size"}, {"weight"}, {"grad_output"}, kStride, kPadding, kDilation, kGroups};
+    default:
+      return {{"input"}, {"weight_size"}, {"grad_output"}, kStride, kPadding, kDilation, kGroups};
   }
-  return slots;
 }
 
 bool is_list_item(const Size& size) { return size.is_name() && size.text().ends_with(']'); }
@@ -168,8 +171,7 @@ ValueId ExpressionChecker::absorb_pad(ValueId pad, Convolution& convolution) con
 std::optional<ValueId> ExpressionChecker::call_pad(const CallSite& call) {
   if (call.callee->text != "pad") return std::nullopt;
   const Span span = call.callee->focus;
-  const auto bound =
-      bind_all(call, {{"input"}, {"pad"}, {.name = "mode", .implied = true}, {.name = "value", .implied = true}});
+  const auto bound = bind_all(call, {{"input"}, {"pad"}, optional_slot("mode"), optional_slot("value")});
   if (bound[2] != nullptr && syntax::print(*bound[2]) != R"("constant")") {
     throw DescriptionError(bound[2]->span, R"(only mode="constant" can be fused)", "pad before the call");
   }

@@ -223,7 +223,7 @@ std::optional<std::vector<ValueId>> ExpressionChecker::check_chunks(const Expr& 
   if (expr.kind != Expr::Kind::kCall || expr.children[0].text != "chunk") return std::nullopt;
   const CallSite call = site_of(expr);
   const Span span = call.callee->focus;
-  const auto bound = bind_all(call, {{"input"}, {"chunks"}, {.name = "dim", .implied = true}});
+  const auto bound = bind_all(call, {{"input"}, {"chunks"}, optional_slot("dim")});
   const ValueId whole = check_tensor(*bound[0]);
   const Shape shape = shape_of(whole);
   const int64_t count = read_axis(*bound[1]);

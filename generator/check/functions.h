@@ -26,6 +26,8 @@ struct Slot {
   bool implied = false;
 };
 
+constexpr Slot optional_slot(std::string_view name) { return {.name = name, .implied = true}; }
+
 struct Function {
   std::string_view name;
   std::string_view symbol;  // its operator in a description, if it has one

@@ -15,7 +15,7 @@ std::optional<ValueId> ExpressionChecker::call_product(const CallSite& call) {
     return apply_operator("@", {check(*bound[0]), check(*bound[1])}, span);
   }
 
-  const auto bound = bind_all(call, {{"input"}, {"weight"}, {.name = "bias", .implied = true}});
+  const auto bound = bind_all(call, {{"input"}, {"weight"}, optional_slot("bias")});
   const ValueId input = check_tensor(*bound[0]);
   const ValueId weight = check_tensor(*bound[1]);
   const Shape& shape = shape_of(weight);
@@ -38,8 +38,8 @@ std::optional<ValueId> ExpressionChecker::call_grouped_product(const CallSite& c
   const bool is_private = call.callee->text == "_grouped_mm";
   if (!is_private && call.callee->text != "grouped_mm") return std::nullopt;
   const Span span = call.callee->focus;
-  const auto bound = bind_all(
-      call, {{is_private ? "input" : "mat_a"}, {is_private ? "mat2" : "mat_b"}, {.name = "offs", .implied = true}});
+  const auto bound =
+      bind_all(call, {{is_private ? "input" : "mat_a"}, {is_private ? "mat2" : "mat_b"}, optional_slot("offs")});
   const auto operand = [&](const Expr& expr) {
     const ValueId id = check_tensor(expr);
     if (!shape_of(id).has_leading && (shape_of(id).named_rank() == 2 || shape_of(id).named_rank() == 3)) return id;

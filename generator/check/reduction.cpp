@@ -10,8 +10,6 @@ namespace {
 
 using syntax::Expr;
 
-constexpr Slot optional_slot(std::string_view name) { return {name, std::nullopt, "", true}; }
-
 bool keeps_dimension(const Expr* keepdim) {
   if (keepdim == nullptr || keepdim->is_name("False")) return false;
   if (keepdim->is_name("True")) return true;
