@@ -64,8 +64,9 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
   Strings known =
       split(cat(kProductNames,
                 " transpose movedim permute to pad conv1d conv2d conv3d conv_transpose2d conv2d_input conv2d_weight",
-                " sum mean amax amin softmax rms_norm layer_norm grouped_mm group_index chunk"),
+                " softmax rms_norm layer_norm grouped_mm group_index chunk"),
             ' ');
+  for (const Function& reduction : all_reductions()) known.emplace_back(reduction.name);
   for (const Function& function : all_functions()) known.emplace_back(function.name);
   throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),
                          name == "clip" ? "did you mean 'clamp'?" : suggest(name, known));
