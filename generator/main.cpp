@@ -23,7 +23,7 @@ enum ExitCode { kSuccess = 0, kBadDescription = 1, kBadUsage = 2, kBadFile = 3, 
 
 ExitCode run(const Strings& words) {
   if (words.size() == 4 && words[0] == "place") {
-    write_project(words[3], words[1], read_tree(words[2]));
+    write_tree(words[3], words[1], read_tree(words[2]));
     return kSuccess;
   }
   const bool generates = !words.empty() && words[0] == "generate";
@@ -44,7 +44,7 @@ ExitCode run(const Strings& words) {
                                                    : Binding::kLibtorch;
     const auto [library, ops, files] = compile(words[1], source, binding, {words.begin() + fixed_words, words.end()});
     if (generates) {
-      write_project(words[4], library.name, files);
+      write_tree(words[4], library.name, files);
     } else {
       std::cout << (words[0] == "check" ? summarize(library) : bundle(library, ops, files, binding));
     }

@@ -3,9 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "emit/schema.h"
-#include "syntax/lexer.h"
-
 namespace opforge::gen {
 
 std::string cpp_type(Number number) {

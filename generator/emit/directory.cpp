@@ -30,11 +30,11 @@ using Record = std::set<std::pair<std::string, std::string>>;
 
 bool is_present(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
 
-Record read_record(const fs::path& directory, const std::string& library) {
+Record read_record(const fs::path& directory, const std::string& owner) {
   const fs::path path = directory / kRecordName;
   if (!is_present(path)) return {};
   const Strings lines = split(read_file(path), '\n');
-  if (lines.empty() || lines[0] != cat(kRecordHeading, library)) {
+  if (lines.empty() || lines[0] != cat(kRecordHeading, owner)) {
     throw FileError(
         cat(directory.string(), " holds another library's project, or an export; give each its own directory"));
   }
@@ -64,8 +64,8 @@ void replace_file(const fs::path& path, std::string_view text) {
   fs::rename(draft, path);
 }
 
-void write_record(const fs::path& directory, const std::string& library, const Record& record) {
-  std::string text = cat(kRecordHeading, library, '\n');
+void write_record(const fs::path& directory, const std::string& owner, const Record& record) {
+  std::string text = cat(kRecordHeading, owner, '\n');
   for (const auto& [path, hash] : record) text += cat(hash, ' ', path, '\n');
   replace_file(directory / kRecordName, text);
 }
@@ -75,8 +75,8 @@ std::string hash_on_disk(const fs::path& path) {
   return fs::is_regular_file(fs::symlink_status(path)) ? hash_of(read_file(path)) : "";
 }
 
-void write_changes(const fs::path& directory, const std::string& library, const Files& files) {
-  const Record earlier = read_record(directory, library);
+void write_changes(const fs::path& directory, const std::string& owner, const Files& files) {
+  const Record earlier = read_record(directory, owner);
   Record current;
   Strings changed;
   Strings foreign;
@@ -95,12 +95,12 @@ void write_changes(const fs::path& directory, const std::string& library, const 
 
   Record both = earlier;
   both.insert(current.begin(), current.end());
-  write_record(directory, library, both);
+  write_record(directory, owner, both);
   for (const std::string& path : changed) replace_file(directory / path, files.at(path));
   for (const auto& [path, hash] : earlier) {
     if (!files.contains(path) && hash_on_disk(directory / path) == hash) fs::remove(directory / path);
   }
-  write_record(directory, library, current);
+  write_record(directory, owner, current);
 }
 
 }  // namespace
@@ -113,9 +113,9 @@ Files read_tree(const fs::path& directory) {
   return files;
 }
 
-void write_project(const fs::path& directory, const std::string& library, const Files& files) {
+void write_tree(const fs::path& directory, const std::string& owner, const Files& files) {
   try {
-    write_changes(directory, library, files);
+    write_changes(directory, owner, files);
   } catch (const fs::filesystem_error& error) {
     throw FileError(cat("cannot write ", error.path1().string(), ": ", error.code().message()));
   }

@@ -1,4 +1,4 @@
-// Writes a project to disk without ever losing a file of the user's.
+// Writes a project or an export to disk without ever losing a file of the user's.
 #pragma once
 
 #include <filesystem>
@@ -16,8 +16,8 @@ class FileError : public std::runtime_error {
 
 Files read_tree(const std::filesystem::path& directory);
 
-// A file is replaced or removed only if it is still as an earlier run left it, which .opforge-files records.
-// If any is not, nothing at all is written. Files that would not change keep their times.
-void write_project(const std::filesystem::path& directory, const std::string& library, const Files& files);
+// A file is replaced or removed only if it is still as an earlier run for `owner` left it, which .opforge-files
+// records. If any is not, nothing at all is written. Files that would not change keep their times.
+void write_tree(const std::filesystem::path& directory, const std::string& owner, const Files& files);
 
 }  // namespace opforge::gen

@@ -1,4 +1,4 @@
-// The files of templates/ and runtime/, compiled into the generator by cmake/embed.cmake.
+// The templates, the runtime and Python's _support/, compiled into the generator by cmake/embed.cmake.
 #pragma once
 
 #include <span>

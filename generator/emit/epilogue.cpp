@@ -114,10 +114,9 @@ class EpilogueWriter {
         block.parameters[position] = declared[position];
       }
       if (!is_computed(step)) continue;
-      const std::string& own_name = own.name;
       const Code code = codes_[step] = write_step(own);
-      if (own_name.empty() && uses[step] == 1) continue;
-      codes_[step] = {scope.declare(own_name.empty() ? "shared" : own_name), code.type};
+      if (own.name.empty() && uses[step] == 1) continue;
+      codes_[step] = {scope.declare(own.name.empty() ? "shared" : own.name), code.type};
       block.statements.push_back(fold(cat("const ", code.type, ' ', codes_[step].text, " = ", code.text, ';'), indent));
     }
     block.type = value_at(last).kind == Value::Kind::kProduct ? codes_[last].type : cpp_type(number);
