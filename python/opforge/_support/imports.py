@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -9,10 +10,14 @@ from typing import Any
 
 
 class _Watcher:
-    """Finds no module itself. It asks the other finders, and adds a step to the loader that they give."""
+    """Finds no module itself. It asks the other finders, and adds a step to the loader that they give.
 
-    def __init__(self, module: str, action: Callable[[], None]) -> None:
-        self.module, self.action, self.is_asking = module, action, False
+    A module has just one, because each further one would deepen the stack of its import.
+    """
+
+    def __init__(self, module: str) -> None:
+        self.module, self.is_asking = module, False
+        self.actions: list[Callable[[], None]] = []
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != self.module or self.is_asking:
@@ -27,21 +32,26 @@ class _Watcher:
 
             def execute_then_act(module: Any) -> None:
                 execute(module)
-                self.cancel()
-                self.action()
+                sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+                while self.actions:
+                    self.actions.pop(0)()
 
             spec.loader.exec_module = execute_then_act
         return spec
 
-    def cancel(self) -> None:
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+    def cancel(self, action: Callable[[], None]) -> None:
+        if action in self.actions:
+            self.actions.remove(action)
 
 
 def when_imported(module: str, action: Callable[[], None]) -> Callable[[], None]:
     """Returns a function that withdraws the wish."""
-    watcher = _Watcher(module, action)
     if module in sys.modules:
         action()
-    else:
+        return lambda: None
+    watcher = next((each for each in sys.meta_path if isinstance(each, _Watcher) and each.module == module), None)
+    if watcher is None:
+        watcher = _Watcher(module)
         sys.meta_path.insert(0, watcher)
-    return watcher.cancel
+    watcher.actions.append(action)
+    return functools.partial(watcher.cancel, action)
