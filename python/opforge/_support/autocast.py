@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,15 @@ from .matching import stand_in
 from .model import Arguments, Definition, Op, Variant
 
 _CASTABLE = (torch.float16, torch.bfloat16, torch.float32)  # as in PyTorch: never float64, nor fp8
+
+
+class _Drawbacks(NamedTuple):
+    """Of a dtype combination, the gravest first."""
+
+    multiplies_in_another_dtype: bool
+    casts: bool
+    narrows: bool
+    lacks_target: bool
 
 
 def autocast_kernel(op: Op, device_type: str, key: str) -> Callable[..., Any]:
@@ -54,9 +63,7 @@ def _choose_dtypes(op: Op, arguments: Arguments, target: torch.dtype) -> dict[st
     return {}
 
 
-def _candidates(
-    op: Op, problem: Arguments, target: torch.dtype
-) -> Iterator[tuple[tuple[bool, ...], dict[str, torch.dtype]]]:
+def _candidates(op: Op, problem: Arguments, target: torch.dtype) -> Iterator[tuple[_Drawbacks, dict[str, torch.dtype]]]:
     for definition in op.definitions:
         given = {name: problem[name] for name in definition.typed if problem.get(name) is not None}
         for variant in definition.variants:
@@ -66,16 +73,13 @@ def _candidates(
                 name != op.written and getattr(given[name], "dtype", None) in _CASTABLE and dtypes[name] in _CASTABLE
                 for name in changed
             ):
-                narrows = any(dtypes[name] != torch.float32 for name in changed)
-                yield (
-                    (
-                        not _multiplies_in(definition, variant, target),
-                        bool(changed),
-                        narrows,
-                        target not in variant.dtypes,
-                    ),
-                    dtypes,
+                drawbacks = _Drawbacks(
+                    multiplies_in_another_dtype=not _multiplies_in(definition, variant, target),
+                    casts=bool(changed),
+                    narrows=any(dtypes[name] != torch.float32 for name in changed),
+                    lacks_target=target not in variant.dtypes,
                 )
+                yield drawbacks, dtypes
 
 
 def _multiplies_in(definition: Definition, variant: Variant, target: torch.dtype) -> bool:

@@ -83,13 +83,10 @@ class Backward:
     def _value(self, key: str) -> Labelled | None:
         if key not in self.values:
             step = self.match.variant.steps.get(key)
-            self.values[key] = (
-                self._given(key)
-                if step is None
-                else self._call(step)
-                if isinstance(step, Call)
-                else self._contract(step)
-            )
+            if step is None:
+                self.values[key] = self._given(key)
+            else:
+                self.values[key] = self._call(step) if isinstance(step, Call) else self._contract(step)
         return self.values[key]
 
     def _call(self, step: Call) -> Labelled:
