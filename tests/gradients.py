@@ -4,7 +4,7 @@ import functools
 
 import torch
 from opforge._reference import convolution, eager, grouped
-from opforge._reference.description import as_list, dtype_of, match_each
+from opforge._reference.description import as_list, match_each
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 
@@ -32,9 +32,7 @@ def _evaluate(call, arguments):
     ragged = grouped.find_raggedness(definition, call.sizes, call.choices) if definition.offsets else None
     own = {
         "to": _to,
-        "dtype": lambda name: dtype_of(
-            next(p for p in definition.parameters if p.name == name).dtype_name, call.choices
-        ),
+        "dtype": call.argument_dtype,
         "matmul": torch.matmul,
         "convolve": _convolve,
         "amax": functools.partial(_extreme, torch.amax),
@@ -45,14 +43,8 @@ def _evaluate(call, arguments):
     }
     values = {**call.sizes, **call.choices, **call.arguments, **arguments}
     like = next(value for value in arguments.values() if torch.is_tensor(value))
-    leading = next(
-        (values[p.name].shape[: -len(p.sizes) or None] for p in definition.tensors() if p.required and p.has_leading),
-        (),
-    )
     for p in (p for p in definition.tensors() if values[p.name] is None):
-        values[p.name] = torch.full(
-            p.shape(tuple(leading), call.sizes), p.default or 0, dtype=torch.float64, device=like.device
-        )
+        values[p.name] = torch.full(call.shape_of(p), p.default or 0, dtype=torch.float64, device=like.device)
     results = as_list(
         definition.body(
             lambda name, *a, **k: own[name](*a, **k) if name in own else eager._apply(name, *a, **k), **values
@@ -60,7 +52,7 @@ def _evaluate(call, arguments):
     )
     if ragged is None:
         return results
-    unused = ragged.rows.to(like.device) >= max([0, *values[definition.offsets].tolist()])
+    unused = ragged.unused(values[definition.offsets])
     return [each.masked_fill(unused, 0) for each in results]
 
 

@@ -13,11 +13,11 @@ from ._reference.description import (
     Call,
     Choices,
     Definition,
-    as_list,
     dtype_of,
     dtype_text,
     match_each,
     read_definitions,
+    results_by_item,
 )
 
 
@@ -81,10 +81,9 @@ def _find_fault(run: Callable[[], Any], calls: list[Call], wanted: list[list[tup
     del used
     returned = run()
     definition = calls[0].definition
-    if definition.lists():
-        items = [list(each) for each in zip(*(returned if len(wanted[0]) > 1 else [returned]), strict=True)]
-    else:
-        items = [as_list(returned if definition.written is None else calls[0].arguments[definition.written])]
+    items = results_by_item(
+        definition, returned if definition.written is None else calls[0].arguments[definition.written]
+    )
     for item, (results, ranges) in enumerate(zip(items, wanted, strict=True)):
         for number, (result, (interval, dtype)) in enumerate(zip(results, ranges, strict=True)):
             if fault := oracle.find_fault(result, interval, dtype):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from gradients import expected_gradients
 from opforge._reference.awkward import awkward_calls
-from opforge._reference.description import as_list, match_each
+from opforge._reference.description import match_each, results_by_item
 from support import DEFINITIONS, ROOT, differentiable, is_narrow_operand
 from torch.utils._pytree import tree_flatten
 
@@ -46,9 +46,7 @@ def test_gradients(on, library, definition):
     for arguments in calls_of(library, definition, on.device):
         leaves = [each for each in tree_flatten(arguments)[0] if torch.is_tensor(each) and each.requires_grad]
         returned = getattr(getattr(on, library), definition.name)(**arguments)
-        problems = [as_list(returned)]
-        if definition.lists():
-            problems = list(zip(*(returned if isinstance(returned, tuple) else [returned]), strict=True))
+        problems = results_by_item(definition, returned)
         results = [each for problem in problems for each in problem if each.is_floating_point()]
         if not leaves or not results:
             assert not any(each.requires_grad for each in results)

@@ -84,6 +84,15 @@ class Call:
     def result_dtypes(self) -> list[torch.dtype]:
         return [dtype_of(name, self.choices) for name in self.definition.result_names]
 
+    def argument_dtype(self, name: str) -> torch.dtype:
+        return dtype_of(next(p.dtype_name for p in self.definition.parameters if p.name == name), self.choices)
+
+    def shape_of(self, parameter: Parameter) -> tuple[int, ...]:
+        """Of an absent tensor too."""
+        sources = (p for p in self.definition.tensors() if p.required and p.has_leading)
+        leading = next((tuple(self.arguments[p.name].shape)[: -len(p.sizes) or None] for p in sources), ())
+        return parameter.shape(leading, self.sizes)
+
 
 def as_list(results: Any) -> list[Any]:
     """What a body or an op returned: one result, or several."""
@@ -130,6 +139,13 @@ def split_lists(definition: Definition, arguments: Mapping[str, Any]) -> list[di
 def join_lists(definition: Definition, items: list[dict[str, Any]]) -> dict[str, Any]:
     """The first item gives the arguments that all share."""
     return items[0] | {name: [item[name] for item in items] for name in definition.lists() if name in items[0]}
+
+
+def results_by_item(definition: Definition, returned: Any) -> list[list[Any]]:
+    """What an op returned, as the results of each item of its lists, or of its only problem."""
+    if not definition.lists():
+        return [as_list(returned)]
+    return [list(each) for each in zip(*(returned if len(definition.result_names) > 1 else [returned]), strict=True)]
 
 
 def match(definitions: list[Definition], name: str, /, *positional: Any, **named: Any) -> Call:

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from . import convolution, grouped
-from .description import Call, as_list, dtype_of, split_lists
+from .description import Call, as_list, split_lists
 
 _PYTHON_OPERATORS = {
     **{name: getattr(operator, name) for name in ("sub", "neg", "lt", "le", "gt", "ge", "eq", "ne")},
@@ -35,7 +35,7 @@ def _function_of(call: Call) -> Callable[..., Any]:
     definition = call.definition
     fixed = {**call.sizes, **call.choices, **call.arguments}
     fixed |= {p.name: p.default or 0 for p in definition.tensors() if call.arguments[p.name] is None}
-    dtypes = {p.name: dtype_of(p.dtype_name, call.choices) for p in definition.tensors()}
+    dtypes = {p.name: call.argument_dtype(p.name) for p in definition.tensors()}
     result_dtypes = call.result_dtypes
     rows = grouped.find_raggedness(definition, call.sizes, call.choices).length if definition.offsets else 0
 

@@ -48,6 +48,10 @@ class Raggedness:
     length: int
     rows: torch.Tensor  # broadcasts to the results, with each element's index along a ragged axis, else -1
 
+    def unused(self, offsets: torch.Tensor) -> torch.Tensor:
+        """Where the results are 0, because their rows lie past the last offset."""
+        return self.rows.to(offsets.device) >= max([0, *offsets.tolist()])
+
 
 def find_raggedness(definition: Definition, sizes: Mapping[str, int], choices: Choices) -> Raggedness:
     follower = _Follower()

@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from . import convolution, grouped, reductions
-from .description import Call, as_list, dtype_of, dtype_text, evaluate_size
+from .description import Call, as_list, dtype_text, evaluate_size
 from .functions import FUNCTIONS, apply, whole_power
 from .intervals import Interval, Number
 
@@ -30,8 +30,7 @@ def expected(call: Call) -> list[Interval]:
         shape = call.arguments[call.definition.written].shape
         results = [results[0].viewed(lambda x: x.reshape(x.shape[max(x.dim() - len(shape), 0) :]).expand(shape))]
     if evaluator.raggedness is not None:
-        offsets = call.arguments[str(call.definition.offsets)]
-        unused = evaluator.raggedness.rows.to(offsets.device) >= max([0, *offsets.tolist()])
+        unused = evaluator.raggedness.unused(call.arguments[str(call.definition.offsets)])
         results = [result.viewed(lambda x: x.masked_fill(unused, 0)) for result in results]
     return [result.converted(dtype) for result, dtype in zip(results, call.result_dtypes, strict=True)]
 
@@ -122,12 +121,8 @@ class _Evaluator:
     def absent(self, name: str) -> Interval:
         parameter = self.parameters[name]
         number = Number.of(self._dtype(name))
-        given = (p for p in self.call.definition.tensors() if p.required and p.has_leading)
-        leading = next((tuple(self.call.arguments[p.name].shape)[: -len(p.sizes) or None] for p in given), ())
         filled = torch.tensor(parameter.default or 0, dtype=number.held_as, device=self.device)
-        return replace(
-            Interval.exactly(filled.expand(parameter.shape(leading, self.call.sizes))).promoted(number), number=number
-        )
+        return replace(Interval.exactly(filled.expand(self.call.shape_of(parameter))).promoted(number), number=number)
 
     def elementwise(self, name: str, /, *positional: Any, **named: Any) -> Interval:
         function = FUNCTIONS[name]
@@ -135,7 +130,7 @@ class _Evaluator:
         return apply(function, [self.lift(value) for value in given.values()])
 
     def _dtype(self, name: str) -> torch.dtype:
-        return dtype_of(self.parameters[name].dtype_name, self.call.choices)
+        return self.call.argument_dtype(name)
 
     def _view(self, input: Interval | list[Interval], view: Any) -> Any:
         return view(input) if isinstance(input, list) else input.viewed(view)
