@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ._layers import Conv2d, Linear, even_padding
-from ._quantised import LARGEST
+from ._quantised import check_dtype
 
 
 def convert(
@@ -24,8 +24,7 @@ def convert(
     `calibration` holds batches, each a tensor, or a tuple or a dict of arguments. They fix the convolutions' input
     scales, which is faster than finding one at each call. `skip` holds fnmatch patterns of modules to leave alone.
     """
-    if dtype not in LARGEST:
-        raise ValueError(f"dtype must be torch.int8 or torch.float8_e4m3fn, got {dtype}")
+    check_dtype(dtype)
     modules = list(model.named_modules(remove_duplicate=False))
     skipped: set[nn.Module] = set()
     for pattern in [skip] if isinstance(skip, str) else skip:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._quantised import LARGEST, LEAST_RANGE, QuantisedModule, to_eight_bits
+from ._quantised import LARGEST, LEAST_RANGE, QuantisedModule, check_dtype, to_eight_bits
 
 _Pair = int | tuple[int, ...]
 
@@ -22,8 +22,7 @@ class Linear(QuantisedModule):
         dtype: torch.dtype = torch.int8,
         device: torch.device | str | None = None,
     ) -> None:
-        if dtype not in LARGEST:
-            raise ValueError(f"dtype must be torch.int8 or torch.float8_e4m3fn, got {dtype}")
+        check_dtype(dtype)
         super().__init__(torch.zeros(out_features, in_features, dtype=dtype, device=device), bias)
         self.in_features, self.out_features = in_features, out_features
 
@@ -103,7 +102,9 @@ class Conv2d(QuantisedModule):
             return self.forward(input[None])[0]
         x = input.detach()
         if self.input_scale is None:
-            scale = by_image = x.abs().amax((1, 2, 3), keepdim=True).float().clamp(min=LEAST_RANGE) / 127
+            scale = by_image = (
+                x.abs().amax((1, 2, 3), keepdim=True).float().clamp(min=LEAST_RANGE) / LARGEST[torch.int8]
+            )
         else:
             scale, by_image = self.input_scale.view(1, -1, 1, 1), None
         if torch.compiler.is_compiling():
@@ -134,7 +135,7 @@ def _channel_scales(ranges: Tensor, channels: int) -> Tensor:
     if ranges.shape not in ((), (channels,)) or not (ranges.isfinite() & (ranges >= 0)).all():
         raise ValueError(f"the input's range must be finite and at least 0, and be one number or {channels}")
     largest = ranges.max().clamp(min=LEAST_RANGE)
-    return (largest * (ranges / largest).clamp(min=2**-8) ** 0.75 / 127).expand(channels).clone()
+    return (largest * (ranges / largest).clamp(min=2**-8) ** 0.75 / LARGEST[torch.int8]).expand(channels).clone()
 
 
 def even_padding(layer: torch.nn.Conv2d) -> tuple[int, ...] | None:

@@ -21,6 +21,11 @@ def _load_ops() -> None:
     load_description(replace(Description.from_file(Path(__file__).with_name("layers.op")), library="opforge_nn"))
 
 
+def check_dtype(dtype: torch.dtype) -> None:
+    if dtype not in LARGEST:
+        raise ValueError(f"dtype must be torch.int8 or torch.float8_e4m3fn, got {dtype}")
+
+
 def to_eight_bits(scaled: Tensor, dtype: torch.dtype) -> Tensor:
     """As the ops convert."""
     return scaled.round().clamp(-128, 127).to(dtype) if dtype == torch.int8 else scaled.clamp(-448, 448).to(dtype)
