@@ -27,6 +27,11 @@ class Operation:
     d: str
     activation: str = "{}"  # around the value
 
+    @staticmethod
+    def example(kind: str, element: str = "float16") -> "Operation":
+        """One that works, for an error to show."""
+        return Operation(kind, element, element, element, element)
+
     def description(self, name: str, *, writes: bool = False) -> str:
         a_shape, b_shape, shape, product = _KINDS[self.kind]
         a, b, c, d = (each.replace("tf32", "float32") for each in (self.a, self.b, self.c, self.d))
@@ -61,7 +66,7 @@ class _UnsupportedNameError(UnsupportedError, AttributeError):
 
 
 def explain(problem: str, operation: Operation | None = None) -> str:
-    shown = (operation or Operation("gemm", *["float16"] * 4)).description("mine")
+    shown = (operation or Operation.example("gemm")).description("mine")
     return (
         f"{problem}. Write the op as a description instead, starting from this, and give it to opforge.load:\n\n{shown}"
     )

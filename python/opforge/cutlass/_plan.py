@@ -15,6 +15,7 @@ from ._kinds import MathOperation, OpcodeClass, element_name
 from ._operation import Operation, UnsupportedError, explain, refuse_name
 
 _TUNING = ("opclass", "tile_description", "swizzling_functor", "iterator_algorithm", "stride_support")
+_SETTABLE = (*_TUNING, "activation", "alpha", "beta", "cc", "current_cc", "math_operation")
 _loaded: dict[Operation, Any] = {}
 
 
@@ -60,15 +61,7 @@ class Plan:
             )
         if name == "opclass" and value == OpcodeClass.SparseTensorOp:
             raise UnsupportedError(explain("a plan's operands are dense", self._operation))
-        if not name.startswith("_") and name not in (
-            *_TUNING,
-            "activation",
-            "alpha",
-            "beta",
-            "cc",
-            "current_cc",
-            "math_operation",
-        ):
+        if not name.startswith("_") and name not in _SETTABLE:
             raise UnsupportedError(explain(f"plan.{name} cannot be set", self._operation))
         super().__setattr__(name, value)
 
@@ -107,13 +100,13 @@ class Plan:
 
     def _check_elements(self, accumulator: str | None) -> None:
         own = self._operation
-        nearest = Operation(own.kind, *["float16"] * 4)
+        nearest = Operation.example(own.kind)
         unknown = [each[1:] for each in (own.a, own.b, own.c, own.d, accumulator or "") if each.startswith("?")]
         if unknown:
             raise UnsupportedError(explain(f"there is no element {unknown[0]}", nearest))
         if accumulator == "float64" and own.a != "float64":
             raise UnsupportedError(
-                explain("only float64 operands are summed in float64", Operation(own.kind, *["float64"] * 4))
+                explain("only float64 operands are summed in float64", Operation.example(own.kind, "float64"))
             )
         try:
             _generator.check(_generator.Description("plan", "plan", self.description.encode()))

@@ -34,7 +34,7 @@ class Conv2DProblemSize:
         groups: int = 1,
     ) -> None:
         if groups != 1 or (mode is not None and "CrossCorrelation" not in str(mode)):
-            example = Operation("fprop", *["float16"] * 4)
+            example = Operation.example("fprop")
             raise UnsupportedError(explain("a plan has one group, and does not flip its filter", example))
         if c != c_:
             raise ValueError(f"the input has {c} channels, but the filter has {c_}")
