@@ -45,6 +45,11 @@ def nvcc():
         pytest.skip(str(error))
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture(scope="module", params=BINDINGS)
 def binding(request):
     return request.param

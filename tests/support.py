@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from opforge._generator import Description
 from opforge._loader import load_description
@@ -54,6 +55,10 @@ class Bench:
         assert fault is None, fault
 
 
+def refused(message):
+    return pytest.raises(RuntimeError, match=re.escape(message))
+
+
 def is_narrow_operand(definition, tensor):
     return bool(definition.product_operand) and tensor.element_size() == 1
 
@@ -92,6 +97,12 @@ def write_script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path
+
+
+def run_without_torch(*arguments, **environment):
+    """The opforge command, where PyTorch cannot be imported."""
+    code = "import sys; sys.modules['torch'] = None; from opforge._cli import main; sys.exit(main(sys.argv[1:]))"
+    return run_python(code, *arguments, **environment)
 
 
 def run_python(code, *arguments, prefix=(), **environment):

@@ -1,14 +1,9 @@
 """What a call accepts, how it is refused, and the layout of its result."""
 
-import re
-
 import pytest
 import torch
+from support import refused
 from torch import bfloat16, float16, float32, int8, int32
-
-
-def refused(message):
-    return pytest.raises(RuntimeError, match=re.escape(message))
 
 
 def test_a_bad_argument_is_named_and_the_device_stays_usable(on):

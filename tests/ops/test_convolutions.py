@@ -1,21 +1,16 @@
 """Convolutions, gathers and scatters."""
 
 import random
-import re
 
 import pytest
 import torch
-from support import Bench, kernels_run_by
+from support import Bench, kernels_run_by, refused
 from torch import bfloat16, float8_e4m3fn, float16, float32, float64, int8, int32, int64, uint8
 from torch.nn import functional
 
 
 def last(tensor):
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
-
-
-def refused(message):
-    return pytest.raises(RuntimeError, match=re.escape(message))
 
 
 @pytest.mark.parametrize("channels", [64, 3])

@@ -203,7 +203,8 @@ def test_the_profiler_names_the_op_and_its_backward(on):
     on.training.dense(x, w).sum().backward()
     with torch.profiler.profile(acc_events=True) as profile:
         on.training.dense(x, w).sum().backward()
-        torch.cuda.synchronize() if on.device == "cuda" else None
+        if on.device == "cuda":
+            torch.cuda.synchronize()
     names = {event.name for event in profile.events()}
     assert {"training::dense", "training_denseBackward"} <= names
     assert on.device == "cpu" or any("training_library::dense_op" in name for name in names)

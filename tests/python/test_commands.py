@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 from opforge import _cli, _verify
-from support import ROOT, run_python
+from support import ROOT, run_without_torch
 
 MYLIB = ROOT / "ops" / "mylib.op"
 ONE_OP = "def double_it(x: int8[N]) -> int8:\n    return 2 * x\n"
@@ -50,8 +50,7 @@ def test_an_unreadable_description(tmp_path, name, cause):
 
 
 def test_generate_needs_neither_torch_nor_a_compiler(tmp_path):
-    code = "import sys; sys.modules['torch'] = None; from opforge._cli import main; sys.exit(main(sys.argv[1:]))"
-    run_python(code, "generate", MYLIB, "-o", tmp_path, PATH="")
+    run_without_torch("generate", MYLIB, "-o", tmp_path, PATH="")
     assert {"mylib.cpp", "gemm_kernel.cu", "setup.py", "CMakeLists.txt"} <= {path.name for path in tmp_path.iterdir()}
 
 
@@ -113,7 +112,6 @@ def test_verify_fails_an_op_that_does_not_do_what_its_text_says(tmp_path, monkey
     assert capsys.readouterr().out.count("FAILED") == 3 * (1 + torch.cuda.is_available())
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_bench_times_each_variant_beside_its_peers(device, monkeypatch):
     if device == "cpu":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -12,11 +12,6 @@ from torch.nn import functional
 ROW_MAJOR = cutlass.LayoutType.RowMajor
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
-
-
 def whole(device, dtype, *shape, bound=3):
     tensor = torch.randint(1 - bound, bound, shape, device=device).to(dtype)
     return tensor.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else tensor

@@ -10,15 +10,14 @@ import pytest
 import torch
 from opforge import _compilers, _generator, _targets
 from opforge._cli import main
-from support import DESCRIPTIONS, ROOT, run_python
+from support import DESCRIPTIONS, ROOT, run_without_torch
 
 EXAMPLE = ROOT / "examples" / "export"
 CALLS = Path(__file__).with_name("export_calls.op")
 
 
 def export(description, directory, architectures):
-    code = "import sys; sys.modules['torch'] = None; from opforge._cli import main; sys.exit(main(sys.argv[1:]))"
-    run_python(code, "export", description, "-o", directory, "--arch", architectures)
+    run_without_torch("export", description, "-o", directory, "--arch", architectures)
     return directory
 
 

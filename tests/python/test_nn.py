@@ -12,11 +12,6 @@ from torch import bfloat16, float8_e4m3fn, float16, float32, int8, nn
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
-
-
 def small_model():
     features = nn.Sequential(
         nn.Conv2d(3, 8, 3, 2, 1, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, padding="same", groups=2)

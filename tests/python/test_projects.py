@@ -84,7 +84,6 @@ def test_installing_again_without_ninja_builds_again(tmp_path, monkeypatch):
     run_python(code, PYTHONPATH=tmp_path / "site100")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_cmake_builds_a_project_that_a_cpp_program_calls(tmp_path, nvcc, device):
     project, build = tmp_path / "project", tmp_path / "build"
     _generator.generate(DESCRIPTIONS["mylib"], "stable", project)
