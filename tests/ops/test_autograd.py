@@ -158,6 +158,12 @@ def test_where_there_is_no_derivative_backward_names_the_op(on):
         result.sum().backward()
 
 
+def test_a_library_named_like_a_derived_one_gives_no_silent_zeros():
+    library = opforge.load_inline("my_opforge_backward", "def f(x: float32[N]) -> float32: return 3 * x")
+    with pytest.raises(RuntimeError, match="has no derivative for x: its library's name"):
+        library.f(torch.ones(2, requires_grad=True)).sum().backward()
+
+
 def test_other_derivatives_are_refused(on):
     x, w = leaves(on, (3, 5), (4, 5))
     with pytest.raises(NotImplementedError, match="training::dense has no forward-mode derivative"):

@@ -18,6 +18,8 @@ def reads_of(match: Match, name: str) -> list[str]:
 
 
 def find_refusal(match: Match, name: str) -> str | None:
+    if not match.variant.gradients and any(read.name == name for read in match.definition.reads.values()):
+        return "its library's name marks it as part of a backward pass"
     sources = (match.variant.gradients[key] for key in reads_of(match, name))
     return next((source.reason for source in sources if isinstance(source, Refusal)), None)
 
