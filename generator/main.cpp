@@ -3,8 +3,9 @@
 
 #include <iostream>
 
+#include "emit/bundle.h"
 #include "emit/directory.h"
-#include "emit/reports.h"
+#include "emit/summary.h"
 #include "pipeline.h"
 #include "support/limits.h"
 

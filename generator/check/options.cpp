@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "../../runtime/core/product_kind.h"
+#include "check/kernels.h"
 
 namespace opforge::gen {
 namespace {
@@ -14,12 +14,12 @@ constexpr int kMostSplits = 1024;
 
 // 0 for anything but a small whole number.
 int small_number(const Expr& value) {
-  const bool is_small = value.kind == Expr::Kind::kInteger && value.text.size() <= 4 &&
-                        value.text.find_first_not_of("0123456789") == std::string::npos;
-  return is_small ? std::stoi(value.text) : 0;
+  return value.kind == Expr::Kind::kInteger && value.integer > 0 && value.integer < 10000
+             ? static_cast<int>(value.integer)
+             : 0;
 }
 
-TileShape shape_in(const Expr& value) {
+Pair pair_in(const Expr& value) {
   if (value.kind != Expr::Kind::kTuple || value.children.size() != 2) return {};
   return {small_number(value.children[0]), small_number(value.children[1])};
 }
@@ -39,21 +39,20 @@ std::string describe_tiles() {
     const bool takes_turns = instance.computes({kGroupRows, columns});
     shapes.push_back(cat('(', takes_turns ? cat(kGroupRows, " or ") : "", rows, ", up to ", columns, ')'));
   }
-  return cat("the tiles are ", join(shapes, ", "), "; columns go in steps of ", kTileWidthStep);
+  return cat("the tiles are ", join(shapes, ", "), "; \"up to\" goes in steps of ", kTileWidthStep);
 }
 
 Pair read_tile(const Expr& value) {
-  const TileShape tile = shape_in(value);
-  if (std::ranges::none_of(kInstances, [&](const Instance& each) { return each.computes(tile); }))
+  const Pair tile = pair_in(value);
+  if (!is_known_tile(tile))
     throw DescriptionError(value.span, "no kernel has this tile of (rows, columns)", describe_tiles());
-  return {tile.rows, tile.columns};
+  return tile;
 }
 
 Pair read_cluster(const Expr& value) {
-  const TileShape cluster = shape_in(value);
-  if (std::ranges::count(kClusters, cluster) == 0)
-    throw DescriptionError(value.span, "cluster must be (1, 1), (2, 1) or (1, 2)");
-  return {cluster.rows, cluster.columns};
+  const Pair cluster = pair_in(value);
+  if (!is_known_cluster(cluster)) throw DescriptionError(value.span, "cluster must be (1, 1), (2, 1) or (1, 2)");
+  return cluster;
 }
 
 void read_option(const Expr& option, Options& options) {
@@ -81,20 +80,6 @@ void read_option(const Expr& option, Options& options) {
     if (options.splits < 1 || options.splits > kMostSplits)
       throw DescriptionError(value.span, cat("splits must be a whole number from 1 to ", kMostSplits));
   }
-}
-
-// As far as the choice of instances goes.
-ProductKind kind_of(const Definition& definition, const Variant& variant) {
-  const Body& body = definition.body;
-  const Value& product = body.values[body.product.value()];
-  const DType& operand = variant.dtype_of(definition.product_operand(0).type);
-  return {.operand_bytes = static_cast<int>(operand.bytes),
-          .on_tensor_cores = definition.runs_on_tensor_cores(variant),
-          .promotes = operand.operands == Operands::kFloat8 && variant.precision != Precision::kFast,
-          .reads_patches = body.convolution.has_value(),
-          .ragged = product.ragged == Ragged::kNone ? opforge::Ragged::kNone : opforge::Ragged::kRows,
-          .gathers = !body.convolution && body.is_gathered(product.operands[0]),
-          .is_listed = definition.signature.has_lists()};
 }
 
 }  // namespace
@@ -128,8 +113,8 @@ void check_pin(const Definition& definition) {
   const TileShape tile = {options.tile[0], options.tile[1]};
   const TileShape cluster = {options.cluster[0], options.cluster[1]};
   require("tile", tile.rows > 0, "no kernel of this op has this tile", [&](const ProductKind& kind) {
-    return std::ranges::any_of(kInstances,
-                               [&](const Instance& each) { return kind.is_built_with(each) && each.computes(tile); });
+    if (options.is_batch_invariant && tile == kDotTile) return false;
+    return std::ranges::any_of(kInstances, [&](const Instance& each) { return kind.has_tile(each, tile); });
   });
   require("cluster", cluster.area() > 1, "no kernel of this op runs in this cluster",
           [&](const ProductKind& kind) { return kind.can_run_in(cluster); });

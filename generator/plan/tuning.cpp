@@ -4,7 +4,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "../../runtime/core/tiles.h"
+#include "check/kernels.h"
 
 namespace opforge::gen {
 namespace {
@@ -18,12 +18,6 @@ bool fits(const Definition& definition, const Variant& variant, const std::strin
   });
 }
 
-bool exists(const TunedKernel& kernel) {
-  const auto has_tile = [&](const Instance& each) { return each.computes({kernel.tile[0], kernel.tile[1]}); };
-  return std::ranges::any_of(kInstances, has_tile) &&
-         std::ranges::count(kClusters, TileShape{kernel.cluster[0], kernel.cluster[1]}) > 0;
-}
-
 }  // namespace
 
 void apply_tuning(Library& library, const Strings& entries) {
@@ -34,10 +28,11 @@ void apply_tuning(Library& library, const Strings& entries) {
     TunedKernel kernel;
     words >> name >> dtypes >> kernel.multiprocessors >> kernel.m >> kernel.n >> kernel.k >> kernel.batches >>
         kernel.family >> kernel.tile[0] >> kernel.tile[1] >> kernel.cluster[0] >> kernel.cluster[1] >> kernel.splits;
-    if (!words || !is_one_of(kernel.family, "sm90 sm80 simt")) throw std::invalid_argument("a bad tuning entry");
+    if (!words || std::ranges::count(kFamilyNames, kernel.family) == 0)
+      throw std::invalid_argument("a bad tuning entry");
 
     const auto op = std::ranges::find(library.ops, name, &Op::name);
-    if (op == library.ops.end() || !exists(kernel)) continue;
+    if (op == library.ops.end() || !is_known_tile(kernel.tile) || !is_known_cluster(kernel.cluster)) continue;
     for (Definition& definition : op->definitions) {
       for (Variant& variant : definition.variants) {
         if (definition.body.product && fits(definition, variant, dtypes)) variant.tuned.push_back(kernel);

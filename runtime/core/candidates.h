@@ -5,6 +5,7 @@
 #include "tuning.h"
 
 #include <algorithm>
+#include <array>
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
@@ -14,14 +15,14 @@ struct Candidate {
   double cycles;
 };
 
-// A transposed B lies in whole panels, which must leave no gap within a pair, nor change the size of a list's stages.
-// The warp groups trim a ragged sum together.
+// A transposed B lies in whole panels, which must leave no gap within a pair. The warp groups trim a ragged sum
+// together.
 inline bool suits_tile(const Workload& workload, const ProductKind& kind, const Instance& instance, TileShape tile) {
-  if (!instance.computes(tile)) return false;
+  if (!kind.has_tile(instance, tile)) return false;
   if (instance.family != Family::kSm90) return true;
   if (workload.transposes_a && !takes_transposed_a(instance.largest.rows, tile.columns)) return false;
-  const int step = kind.is_listed || (kind.products == 2 && workload.transposes_b) ? kPanelLines : kTileWidthStep;
-  return tile.columns % (step * kind.products) == 0 && (kind.ragged != Ragged::kSum || tile.rows > kGroupRows);
+  if (kind.products == 2 && workload.transposes_b && tile.columns % (2 * kPanelLines) != 0) return false;
+  return kind.ragged != Ragged::kSum || tile.rows > kGroupRows;
 }
 
 inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {
@@ -31,12 +32,12 @@ inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const
   return kernel.cluster.rows == 2 ? shape.m > kernel.tile.rows : shape.n > kernel.tile.columns / kind.products;
 }
 
-// Calls `visit` with each kernel of the family that leaves K whole.
+// Calls `visit` with each of the family's tiled kernels, with K whole.
 template <typename Visit>
 void for_each_kernel(Family family, const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                      const Visit& visit) {
   for (const Instance& instance : kInstances) {
-    if (instance.family != family || !kind.is_built_with(instance)) continue;
+    if (instance.family != family || instance.largest == kDotTile) continue;
     for (int rows = instance.largest.rows; rows > 0; rows -= kGroupRows) {
       for (int columns = instance.largest.columns; columns > 0; columns -= kTileWidthStep) {
         if (!suits_tile(workload, kind, instance, {rows, columns})) continue;
@@ -49,12 +50,54 @@ void for_each_kernel(Family family, const Workload& workload, const ProductKind&
   }
 }
 
+// After the last line of tiles that whole waves cover, across the result or down it.
+inline std::array<Tail, 2> find_cuts(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
+                                     const KernelChoice& kernel) {
+  const TileShape covered = result_tile_of(kernel, kind);
+  const int tiles = count_tiles(shape, kind, kernel);
+  const auto cut = [&](int length, int step) {
+    const int lines = ceil_div(length, step);
+    const int kept = (tiles - tiles % gpu.multiprocessors) / (tiles / lines);
+    return kept < lines ? kept * step : 0;
+  };
+  return {Tail{{}, cut(shape.m, covered.rows), 0}, Tail{{}, 0, cut(shape.n, covered.columns)}};
+}
+
+// Narrowed tiles get no tail, as they serve the same end.
+inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, const ProductKind& kind,
+                                     const Gpu& gpu) {
+  constexpr Instance kOfTails = kInstances[0];
+  KernelChoice kernel = best.kernel;
+  const auto is_widest = [&](const Instance& each) { return each.largest == kernel.tile; };
+  if (kernel.family != Family::kSm90 || kernel.splits > 1 || !kind.is_uniform() ||
+      std::none_of(std::begin(kInstances), std::end(kInstances), is_widest)) {
+    return best;
+  }
+  for (const Tail& cut : find_cuts(workload.shape, kind, gpu, kernel)) {
+    if (cut.first_row + cut.first_column == 0) continue;
+    for (const int rows : {kGroupRows, kOfTails.largest.rows}) {
+      for (int columns = kTileWidthStep; columns < kOfTails.largest.columns; columns += kTileWidthStep) {
+        if (!suits_tile(workload, kind, kOfTails, {rows, columns})) continue;
+        kernel.tail = {{rows, columns}, cut.first_row, cut.first_column};
+        const double cycles = estimate_with_tail(workload, kind, gpu, kernel);
+        if (cycles < best.cycles) best = {kernel, cycles};
+      }
+    }
+  }
+  return best;
+}
+
 // An int indexes the partial sums.
 inline int most_splits(const GemmShape& shape, const ProductKind& kind, Family family, const Tuning& tuning) {
   constexpr int64_t kMostPartials = 1 << 28;
   if (!kind.is_uniform() || tuning.is_batch_invariant) return 1;
   const int64_t room = kMostPartials / larger<int64_t>(shape.elements() * kind.products, 1);
   return static_cast<int>(std::clamp<int64_t>(room, 1, kind.count_steps(family, shape.k)));
+}
+
+// Beyond these sizes it has no chance, and its counts might not fit an int.
+inline bool suits_dot_kernel(const GemmShape& shape, const ProductKind& kind) {
+  return kind.is_built_with({Family::kSimt, kDotTile}) && shape.k <= 1 << 30 && shape.elements() <= 1 << 20;
 }
 
 inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
@@ -64,7 +107,8 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
     const int most = most_splits(workload.shape, kind, kernel.family, tuning);
     const auto add = [&](int splits) {
       kernel.splits = splits;
-      candidates.push_back({kernel, estimate_cycles(workload, kind, gpu, kernel)});
+      candidates.push_back(
+          add_tail_if_cheaper({kernel, estimate_cycles(workload, kind, gpu, kernel)}, workload, kind, gpu));
     };
     if (tuning.pin.splits > 0) return add(smaller(tuning.pin.splits, most));
     // Split K as far as it takes to give every multiprocessor a block, or half as far.
@@ -74,9 +118,11 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
     if (filling > 3) add(filling / 2);
   };
   for_each_kernel(workload.family, workload, kind, gpu, add_splits_of);
+  if (gpu.forced_family || tuning.is_batch_invariant) return candidates;
+
+  if (suits_dot_kernel(workload.shape, kind)) add_splits_of({Family::kSimt, kDotTile});
   // Repacking costs a launch, which a tiny product does not earn back.
-  if (workload.repacks && !gpu.forced_family && !tuning.is_batch_invariant)
-    for_each_kernel(Family::kSimt, workload, kind, gpu, add_splits_of);
+  if (workload.repacks) for_each_kernel(Family::kSimt, workload, kind, gpu, add_splits_of);
   return candidates;
 }
 

@@ -31,6 +31,7 @@ inline std::optional<KernelChoice> find_tuned(const std::vector<Candidate>& cand
       }
       if (tuning.pin.splits == 0)
         kernel.splits = smaller(tuned.kernel.splits, most_splits(shape, kind, kernel.family, tuning));
+      if (kernel.splits > 1) kernel.tail = {};
       return kernel;
     }
   }
@@ -89,7 +90,7 @@ inline KernelChoice choose_for_list(Family family, const std::vector<GemmShape>&
 // Weighing the candidates takes microseconds, so a thread remembers its latest choices for each op.
 class ChoiceMemory {
  public:
-  using Key = std::array<int64_t, 12>;
+  using Key = std::array<int64_t, 14>;
 
   template <typename Choose>
   KernelChoice recall(const Key& key, const Choose& choose) {
@@ -121,11 +122,11 @@ struct Chooser {
     const auto anew = [&] { return detail::choose_anew(workload, kind, gpu, tuning); };
     if (memory == nullptr || referee != nullptr) return anew();
     const GemmShape& shape = workload.shape;
-    return memory->recall(
-        {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, static_cast<int>(workload.family),
-         workload.repacks && !gpu.forced_family, workload.transposes_a, workload.transposes_b, workload.straddles_lines,
-         gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},
-        anew);
+    return memory->recall({shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches,
+                           static_cast<int>(workload.family), workload.repacks, gpu.forced_family.has_value(),
+                           workload.transposes_a, workload.transposes_b, workload.straddles_lines,
+                           static_cast<int>(workload.rows), gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},
+                          anew);
   }
 };
 

@@ -124,11 +124,12 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const Chooser& chooser) {
                         problem.slides[1].size == 0 || problem.slides[2].size == 0;
   Family family = usable_family(gpu);
   const bool has_no_taps = count_of(problem.terms) == 0 && !kind.sums_positions && problem.groups == 1 && !is_indexed;
-  if (!kind.on_tensor_cores || (is_empty && !(has_no_taps && family == Family::kSm90))) family = Family::kSimt;
+  const bool only_stores = has_no_taps && kind.on_tensor_cores && family == Family::kSm90;
+  if (!kind.on_tensor_cores || is_empty) family = Family::kSimt;
   const int64_t group_size = int64_t{problem.terms[3]} * problem.columns;
   const bool may_use_window = family != Family::kSimt && !kind.sums_positions && !is_indexed;
 
-  if (has_no_taps && family == Family::kSm90) {
+  if (only_stores) {
     detail::plan_empty_sum(plan, chooser);
   } else if (const auto layout = may_use_window ? window::choose_layout(problem, kind.operand_bytes) : std::nullopt) {
     detail::plan_window(plan, *layout, gpu);
@@ -140,6 +141,7 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const Chooser& chooser) {
     detail::plan_tiles(plan, problem, chooser, family);
   }
   detail::reserve_workspace(plan, problem, kind);
+  plan.gemm.follows_sibling = problem.is_later_phase && plan.gemm.workspace_bytes == 0;
   return plan;
 }
 

@@ -161,14 +161,14 @@ OPFORGE_HOST_DEVICE double gelu(double x) { return 0.5 * x * ::erfc(x * -0.70710
 // keeps falling past its range, at half the instructions of erf, which would bound GELU below memory speed.
 OPFORGE_HOST_DEVICE float gelu(float x) {
   const float t = abs(x);
-  float log2_tail = -6.04107754e-07F;
-  log2_tail = log2_tail * t + 1.0841105e-05F;
-  log2_tail = log2_tail * t - 4.36557384e-05F;
-  log2_tail = log2_tail * t - 0.000489501806F;
-  log2_tail = log2_tail * t + 0.00751905749F;
-  log2_tail = log2_tail * t - 0.0527944714F;
-  log2_tail = log2_tail * t - 0.45912075F;
-  log2_tail = log2_tail * t - 1.15111339F;
+  float log2_tail = -2.83490727e-06F;
+  log2_tail = log2_tail * t + 3.93776275e-05F;
+  log2_tail = log2_tail * t - 0.000186179953F;
+  log2_tail = log2_tail * t - 0.000136937021F;
+  log2_tail = log2_tail * t + 0.00706342091F;
+  log2_tail = log2_tail * t - 0.0524961788F;
+  log2_tail = log2_tail * t - 0.459208197F;
+  log2_tail = log2_tail * t - 1.15110521F;
   const float tail = detail::quick_exp2(log2_tail * t - 1.0F);
   return x * (x < 0.0F ? tail : 1.0F - tail);
 }

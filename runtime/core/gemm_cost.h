@@ -1,7 +1,8 @@
 // The cost model that ranks the kernels for a product. It counts clock cycles, roughly: the constants are fitted to
-// an H200's times for some 150 shapes, and only the order of the candidates matters.
+// an H200's and an H100's times for some 400 shapes, and only the order of the candidates matters.
 #pragma once
 
+#include "dot_layout.h"
 #include "kernel_choice.h"
 
 #include <initializer_list>
@@ -16,6 +17,7 @@ struct Workload {
   bool transposes_a = false;
   bool transposes_b = false;
   bool straddles_lines = false;  // rows that do not start on a cache line make every load touch two
+  dot::Rows rows = dot::Rows::kStrided;
 };
 
 namespace detail {
@@ -27,6 +29,13 @@ inline int count_tiles(const GemmShape& shape, const ProductKind& kind, const Ke
   const int down = kind.ragged == Ragged::kRows ? larger(groups, shape.m / tile.rows + groups / 2)
                                                 : shape.batches() * ceil_div(shape.m, tile.rows);
   return down * kernel.cluster.area() * ceil_div(shape.n, tile.columns);
+}
+
+// Patches repeat an image's pixels, which come from DRAM once.
+inline double count_operand_bytes(const GemmShape& shape, const ProductKind& kind) {
+  const double rows = 1.0 * shape.m * (kind.ragged == Ragged::kNone ? shape.batches() : 1) +
+                      1.0 * shape.n * kind.products * (kind.ragged == Ragged::kSum ? 1 : shape.batches());
+  return kind.reads_patches ? 0 : static_cast<double>(shape.k) * kind.operand_bytes * rows;
 }
 
 // Limits that are close to each other cost more than either alone.
@@ -46,34 +55,60 @@ inline double estimate_step(const Workload& workload, const ProductKind& kind, c
   if (kernel.family != Family::kSm90) return area / (kernel.family == Family::kSm80 ? 14 : 5) + 290;
 
   const bool promotes_alone = kind.promotes && tile.rows == kGroupRows;
-  const double multiplying = area / 32 + (promotes_alone ? 160 * ceil_div(tile.columns, 160) : 0);
+  const double multiplying =
+      tile.rows * (tile.columns + 12) / 32.0 + (promotes_alone ? 160 * ceil_div(tile.columns, 160) : 0);
   const double a_lines = kind.reads_patches ? 1.3 * tile.rows : smaller(tile.rows, round_up(m, 8));
   const double b_lines = workload.transposes_b ? round_up(tile.columns, kPanelLines) : tile.columns;
   // Lines past the end are slow to fill with zeros, and a single wave waits for the blocks that have them.
   const double zero_lines = waves <= 1 && m > tile.rows ? round_up(m, tile.rows) - m : 0;
-  const double taking = 1.6 * (a_lines + b_lines + 0.83 * zero_lines / kernel.cluster.columns);
+  const double taking = 1.5 * (a_lines + b_lines + 0.83 * zero_lines / kernel.cluster.columns);
   const double giving = (a_lines / kernel.cluster.columns + b_lines / kernel.cluster.rows) * smaller(waves, 1.0) *
                         (workload.straddles_lines ? 3.6 : 1.6);
   const double boxes = workload.transposes_b ? larger(b_lines / kPanelLines / kernel.cluster.rows, 1.0) : 1;
-  return soft_maximum({multiplying, taking, giving, 110 * (1 + boxes)});
+  return soft_maximum({multiplying, taking, giving, 85 * (1 + boxes)});
 }
 
 inline double estimate_computing(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
                                  double waves, double steps) {
   const TileShape tile = kernel.tile;
   const bool is_sm90 = kernel.family == Family::kSm90;
-  const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1200;
-  const bool cuts_a_box = tile.columns % kPanelLines != 0 && tile.rows != 3 * kGroupRows;
-  const double finishing = tile.area() * (workload.shape.n % 8 == 0 ? 0.15 : 0.255) + (cuts_a_box ? 440 : 0);
+  const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1400;
+  const bool cuts_a_box = tile.columns * 2 % store_line_bytes(tile.rows) != 0;  // as for a 16-bit result
+  const double finishing = tile.area() * (workload.shape.n % 8 == 0 ? 1 : 1.5) *
+                               (tile.rows == 3 * kGroupRows && workload.shape.m > 2 * tile.rows ? 0.12 : 0.14) +
+                           (cuts_a_box ? 600 : 0);
 
   // The others run faster while some multiprocessors are idle.
   const double rounds = waves <= 1 ? 1 : 0.79 * std::ceil(waves) + 0.21 * waves;
   const bool takes_turns = is_sm90 && tile.rows == kGroupRows;
-  return takes_turns ? rounds * larger(looping, finishing) + 2 * finishing : rounds * (looping + finishing);
+  return takes_turns ? rounds * larger(looping + 200, finishing) + 2 * finishing : rounds * (looping + finishing);
+}
+
+inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Rows rows, const ProductKind& kind, const Gpu& gpu,
+                               const KernelChoice& kernel) {
+  return {rows, kind.operand_bytes, ceil_div(static_cast<int>(shape.k), kernel.splits),
+          ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors)};
+}
+
+// It is bound by its instructions, by the loads that each warp waits for in turn, or by memory.
+inline double estimate_dot(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
+                           const KernelChoice& kernel) {
+  const GemmShape& shape = workload.shape;
+  const dot::Layout layout = lay_out_dot(shape, workload.rows, kind, gpu, kernel);
+  const double blocks = ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors);
+  const int terms = kind.is_float ? dot::piece_elements(kind.operand_bytes, layout.reads_words) : 1;
+  const double run =
+      (16 + 18 * terms + 27 * static_cast<int>(workload.rows)) * (layout.reads_words && shape.m == 1 ? 0.25 : 1);
+  const double issuing = blocks * (90 * layout.warps + run * layout.runs);
+  const double waiting = 600 * std::ceil(blocks * layout.warps / dot::kResidentWarps) *
+                         ceil_div(layout.runs, layout.warps * dot::pieces_in_flight(kind.operand_bytes));
+  const double reading = count_operand_bytes(shape, kind) / (9 * gpu.multiprocessors);
+  return 2000 + soft_maximum({issuing, waiting, reading}) + (kernel.splits == 1 ? 0 : 2400 + 40 * kernel.splits);
 }
 
 inline double estimate_cycles(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                               const KernelChoice& kernel) {
+  if (kernel.tile == kDotTile) return estimate_dot(workload, kind, gpu, kernel);
   const GemmShape& shape = workload.shape;
   const double multiprocessors = gpu.multiprocessors;
   const int all_steps = kind.count_steps(kernel.family, shape.k);
@@ -82,17 +117,32 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
   const double waves = count_tiles(shape, kind, kernel) * splits / multiprocessors;
   const double computing = estimate_computing(workload, kind, kernel, waves, steps);
 
-  // Patches repeat an image's pixels, which come from DRAM once.
-  const double rows = 1.0 * shape.m * (kind.ragged == Ragged::kNone ? shape.batches() : 1) +
-                      1.0 * shape.n * kind.products * (kind.ragged == Ragged::kSum ? 1 : shape.batches());
-  const double operand_bytes = kind.reads_patches ? 0 : static_cast<double>(shape.k) * kind.operand_bytes * rows;
   const double partial_bytes = static_cast<double>(shape.elements()) * kind.products * kind.accumulator_bytes * splits;
-  const double reducing = splits == 1 ? 0 : 3200 + 120 * splits + partial_bytes / (10 * multiprocessors);
+  const double reducing = splits == 1 ? 0 : 3600 + 120 * splits + partial_bytes / (10 * multiprocessors);
 
   // Blocks start early only on multiprocessors that the kernel before leaves free, and the next is often its like.
   const double starting = (waves > 0.5 ? 1500 : 0) + 1400 * (kernel.cluster.area() - 1);
-  const double repacking = workload.repacks && kernel.family != Family::kSimt ? 5000 : 0;
-  return soft_maximum({computing, operand_bytes / (17 * multiprocessors)}) + starting + reducing + repacking;
+  const double repacking = workload.repacks && kernel.family != Family::kSimt ? 3500 : 0;
+  return soft_maximum({computing, count_operand_bytes(shape, kind) / (17 * multiprocessors)}) + starting + reducing +
+         repacking;
+}
+
+// The tail's blocks first fill the time in which the last wave before them leaves multiprocessors idle.
+inline double estimate_with_tail(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
+                                 const KernelChoice& kernel) {
+  const KernelChoice small = {kernel.family, kernel.tail.tile};
+  Workload body = workload;
+  Workload tail = workload;
+  body.shape = kernel.tail.body_of(workload.shape);
+  tail.shape = kernel.tail.cut_from(workload.shape);
+  tail.repacks = false;
+  const double body_cycles = estimate_cycles(body, kind, gpu, kernel);
+  const double tail_cycles = estimate_cycles(tail, kind, gpu, small);
+  const double body_waves = 1.0 * count_tiles(body.shape, kind, kernel) / gpu.multiprocessors;
+  const double tail_waves = 1.0 * count_tiles(tail.shape, kind, small) / gpu.multiprocessors;
+  const double idle = body_cycles * (1 - body_waves / std::ceil(body_waves));
+  const double hidden = smaller(idle / (tail_cycles * smaller(tail_waves, 1.0)), 1.0);
+  return body_cycles + tail_cycles * (1 - 0.7 * hidden) + 6000;
 }
 
 }  // namespace detail

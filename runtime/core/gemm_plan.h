@@ -15,12 +15,14 @@ struct OperandPlan {
   size_t workspace_offset = 0;
 };
 
-// The launches, in order: a repack if any operand needs one, the groups' spans, the main kernel, a reduction if K is
-// split.
+// The launches, in order: a repack if any operand needs one, the groups' spans, the main kernel, and then its tail
+// or the reduction of a split K.
 struct GemmPlan {
   KernelChoice kernel;
   TileSchedule schedule;
   int blocks = 0;
+  bool follows_sibling = false;  // the kernel before computes another part of this result, and changes no operand
+  dot::Layout dot;
   OperandPlan a;
   OperandPlan b;
   OperandPlan second_b;
@@ -95,6 +97,11 @@ inline void examine_operands(GemmPlan& plan, const GemmProblem& problem, const P
   copy_if_transposed(plan.second_b);
 }
 
+inline dot::Rows examine_rows(const GemmProblem& problem, const ProductKind& kind) {
+  const auto of = [&](const Matrix& matrix) { return dot::examine_rows(matrix, problem.shape.k, kind.operand_bytes); };
+  return std::max({of(problem.a), of(problem.b), of(kind.products == 2 ? problem.second_b : problem.b)});
+}
+
 }  // namespace detail
 
 // TMA takes no empty axis, and 32-bit coordinates.
@@ -105,17 +112,17 @@ inline Family family_for(const GemmProblem& problem, const ProductKind& kind, co
 }
 
 inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
-  const Family family = family_for(problem, kind, gpu);
-  if (family == Family::kSimt) return {problem.shape};
+  Workload workload = {problem.shape, family_for(problem, kind, gpu)};
+  workload.rows = detail::examine_rows(problem, kind);
+  if (workload.family == Family::kSimt) return workload;
   GemmPlan trial;
   detail::examine_operands(trial, problem, kind);
   const int64_t pitch = larger(problem.b.row_stride, problem.b.column_stride) * kind.operand_bytes;
-  return {problem.shape,
-          family,
-          trial.a.repacked || trial.b.repacked || trial.second_b.repacked,
-          trial.a.transposed,
-          trial.b.transposed,
-          !trial.b.repacked && pitch % kLineBytes != 0};
+  workload.repacks = trial.a.repacked || trial.b.repacked || trial.second_b.repacked;
+  workload.transposes_a = trial.a.transposed;
+  workload.transposes_b = trial.b.transposed;
+  workload.straddles_lines = !trial.b.repacked && pitch % kLineBytes != 0;
+  return workload;
 }
 
 inline int count_blocks(int tiles, const Gpu& gpu, const KernelChoice& kernel) {
@@ -129,10 +136,22 @@ inline GemmPlan schedule_kernel(const GemmShape& shape, const ProductKind& kind,
   const int steps = kind.count_steps(kernel.family, shape.k);
   GemmPlan plan;
   plan.kernel = kernel;
-  if (kind.ragged != Ragged::kRows) plan.schedule = TileSchedule(shape, tile, steps, kernel.splits);
+  if (kind.ragged != Ragged::kRows)
+    plan.schedule = TileSchedule(kernel.tail.body_of(shape), tile, steps, kernel.splits);
   const int tiles =
       kind.ragged == Ragged::kRows ? RaggedRowSchedule(shape, tile, steps, nullptr).count() : plan.schedule.count();
   plan.blocks = count_blocks(tiles, gpu, kernel);
+  return plan;
+}
+
+// The same operands, for the launch that follows.
+inline GemmPlan plan_tail(GemmPlan plan, const GemmShape& shape, const ProductKind& kind, const Gpu& gpu) {
+  const Tail tail = plan.kernel.tail;
+  plan.kernel = {plan.kernel.family, tail.tile};
+  plan.schedule = TileSchedule(tail.cut_from(shape), result_tile_of(plan.kernel, kind),
+                               kind.count_steps(plan.kernel.family, shape.k), 1, tail.first_row, tail.first_column);
+  plan.blocks = count_blocks(plan.schedule.count(), gpu, plan.kernel);
+  plan.follows_sibling = true;
   return plan;
 }
 
@@ -149,7 +168,9 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   plan.a = {problem.a};
   plan.b = {problem.b};
   plan.second_b = {problem.second_b};
-  if (kernel.family != Family::kSimt) {
+  if (kernel.tile == kDotTile) {
+    plan.dot = detail::lay_out_dot(shape, detail::examine_rows(problem, kind), kind, gpu, kernel);
+  } else if (kernel.family != Family::kSimt) {
     detail::examine_operands(plan, problem, kind);
     const auto a_rows = static_cast<int>(rows_of_a(problem, kind));
     detail::reserve_repacked(plan.a, a_rows, shape, kind.operand_bytes, plan.workspace_bytes);

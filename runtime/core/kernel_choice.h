@@ -14,11 +14,34 @@ struct Gpu {
   std::optional<Family> forced_family;
 };
 
+// Where the last wave of large tiles would leave most of the chip idle, a second launch takes the result's last rows,
+// or its last columns, in small ones. It starts on the multiprocessors that the first leaves free.
+struct Tail {
+  TileShape tile = {0, 0};
+  int first_row = 0;
+  int first_column = 0;
+
+  constexpr bool exists() const { return tile.rows > 0; }
+
+  constexpr GemmShape cut_from(GemmShape shape) const {
+    shape.m -= first_row;
+    shape.n -= first_column;
+    return shape;
+  }
+
+  constexpr GemmShape body_of(GemmShape shape) const {
+    if (first_row > 0) shape.m = first_row;
+    if (first_column > 0) shape.n = first_column;
+    return shape;
+  }
+};
+
 struct KernelChoice {
   Family family = Family::kSimt;
   TileShape tile = {32, 128};
   TileShape cluster = {1, 1};
   int splits = 1;
+  Tail tail = {};  // follows from the others, and from the problem
 };
 
 // What a whole cluster covers of the result.
@@ -34,8 +57,6 @@ constexpr bool can_keep_b(const GemmShape& shape, const ProductKind& kind, const
   return kind.is_uniform() && shape.n <= result_tile_of(kernel, kind).columns && shape.batches() == 1 &&
          kernel.splits == 1 && kernel.cluster.area() == 1 && kind.count_steps(kernel.family, shape.k) <= kMostKeptSteps;
 }
-
-constexpr const char* kFamilyNames[] = {"sm90", "sm80", "simt"};
 
 inline std::optional<Family> parse_family(const char* name) {
   const std::string_view text = name == nullptr ? "" : name;

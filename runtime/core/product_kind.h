@@ -51,7 +51,7 @@ struct ProductKind {
   }
 
   constexpr int step_elements(Family family) const {
-    return family == Family::kSimt ? kSimtStepWords * (is_float ? 1 : 4) : kLineBytes / operand_bytes;
+    return family == Family::kSimt ? simt_step_elements(is_float) : kLineBytes / operand_bytes;
   }
 
   // K = 0 is one step of zeros.
@@ -64,9 +64,15 @@ struct ProductKind {
   constexpr bool is_built_with(const Instance& instance) const {
     const int rows = instance.largest.rows;
     if (best_within(instance.family) != instance.family) return false;
+    if (instance.largest == kDotTile) return is_uniform() && !reads_patches && !gathers;
     if (instance.family == Family::kSimt)
       return rows < 128 || (operand_bytes == 4 && !on_tensor_cores && !reads_patches && !gathers);
     return rows <= 128 || (rows == 192 ? is_uniform() && !gathers && !promotes && products == 1 : reads_patches);
+  }
+
+  constexpr bool has_tile(const Instance& instance, TileShape tile) const {
+    return is_built_with(instance) && instance.computes(tile) &&
+           (instance.family != Family::kSm90 || tile.columns % width_step(is_listed, products) == 0);
   }
 };
 

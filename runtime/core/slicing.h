@@ -37,16 +37,18 @@ inline size_t longest_axis(const Space& space) {
   return std::max_element(space.axes.begin(), space.axes.end(), is_shorter) - space.axes.begin();
 }
 
+inline constexpr Axis kUnitAxis;
+
 // The longest row axis is M; any other counts as a batch axis.
 struct GemmAxes {
-  const Axis* m;
-  const Axis* n;
-  const Axis* inner;
-  const Axis* outer;
+  const Axis* m = &kUnitAxis;
+  const Axis* n = &kUnitAxis;
+  const Axis* inner = &kUnitAxis;
+  const Axis* outer = &kUnitAxis;
   const Axis* shortest_batch = nullptr;
   int batch_axes = 0;
 
-  GemmAxes(const Space& space, const Axis& unit) : m(&unit), n(&unit), inner(&unit), outer(&unit) {
+  explicit GemmAxes(const Space& space) {
     for (const Axis& axis : space.axes) {
       if (axis.role == Axis::Role::kColumn) n = &axis;
       if (axis.role == Axis::Role::kRow && axis.size > m->size) m = &axis;
@@ -77,8 +79,7 @@ inline void check_fits_whole(const Space& space, const GemmAxes& axes, int64_t m
 template <typename Visit>
 void for_each_gemm(const Space& space, const Visit& visit, int64_t max_extent = kMaxExtent) {
   const auto recurse = [&](const Space& half) { for_each_gemm(half, visit, max_extent); };
-  const Axis unit;
-  const detail::GemmAxes axes(space, unit);
+  const detail::GemmAxes axes(space);
   if (axes.batch_axes > 2) return detail::for_each_half(space, axes.shortest_batch - space.axes.data(), recurse);
 
   const int64_t most_tiles =
@@ -107,7 +108,7 @@ void for_each_gemm(const Space& space, const Visit& visit, int64_t max_extent = 
   problem.second_b = matrix(kSecondBSlot, *axes.n, space.k);
   if (space.element_bytes[kIndexSlot] != 0) {
     problem.a.row_stride = space.table_stride;
-    problem.gathered = {problem.a, space.table_rows, matrix(kIndexSlot, *axes.m, unit),
+    problem.gathered = {problem.a, space.table_rows, matrix(kIndexSlot, *axes.m, detail::kUnitAxis),
                         space.element_bytes[kIndexSlot] == 8};
   }
   problem.offsets = {space.data[kOffsetsSlot], space.element_bytes[kOffsetsSlot] == 8,

@@ -80,18 +80,21 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
   space.data[kOutSlot] = out.data;
   space.element_bytes[kOutSlot] = out.element_bytes;
   space.axes.resize(rank);
+  const auto result_axis = [&](size_t number) -> Axis& {
+    return space.axes[rank - 1 - number];
+  };  // seldom need sorting
   for (int axis = 0; axis < rank; ++axis) {
-    space.axes[axis].size = out.sizes[out.rank - rank + axis];
-    space.axes[axis].strides[kOutSlot] = out.strides[out.rank - rank + axis];
+    result_axis(axis).size = out.sizes[out.rank - rank + axis];
+    result_axis(axis).strides[kOutSlot] = out.strides[out.rank - rank + axis];
   }
   if (definition.offsets) {
     const size_t along_groups = result.axes.find('#');
     space.groups.emplace();
-    if (along_groups != std::string_view::npos) std::swap(*space.groups, space.axes[along_groups]);
+    if (along_groups != std::string_view::npos) std::swap(*space.groups, result_axis(along_groups));
   }
   if (definition.row_length) {
     const size_t along_rows = result.axes.find('k');
-    if (along_rows != std::string_view::npos) std::swap(space.k, space.axes[leading + along_rows]);
+    if (along_rows != std::string_view::npos) std::swap(space.k, result_axis(leading + along_rows));
     space.k.size = match.shapes.evaluate(*definition.row_length);
   }
 
@@ -108,10 +111,10 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
         space.table_stride = tensor.strides[own];
         continue;
       }
-      Axis& axis = letter == '.'   ? space.axes[own - padding]
+      Axis& axis = letter == '.'   ? result_axis(own - padding)
                    : letter == 'k' ? space.k
                    : letter == '#' ? space.groups.value()
-                                   : space.axes[leading + result.axes.find(letter)];
+                                   : result_axis(leading + result.axes.find(letter));
       axis.strides[slot] = tensor.strides[own];
       if (letter == 'k' || letter == '#') axis.size = tensor.sizes[own];
       if (slot == kBSlot) axis.role = letter == 'n' ? Axis::Role::kColumn : Axis::Role::kBatch;

@@ -6,6 +6,7 @@
 namespace opforge OPFORGE_HIDDEN {
 
 enum class Family { kSm90, kSm80, kSimt };  // each can run those after it
+constexpr const char* kFamilyNames[] = {"sm90", "sm80", "simt"};
 
 struct TileShape {
   int rows;
@@ -20,6 +21,9 @@ struct TileShape {
 // On Hopper, each warp group has this many of a tile's rows.
 constexpr int kGroupRows = 64;
 constexpr int kTileWidthStep = 32;
+
+// That of the simt kernel whose threads spread along K.
+constexpr TileShape kDotTile = {8, 4};
 
 struct Instance {
   Family family;
@@ -38,10 +42,20 @@ OPFORGE_HOST_DEVICE constexpr bool takes_transposed_a(int largest_rows, int colu
   return largest_rows == 2 * kGroupRows && columns % (2 * kTileWidthStep) == 0;
 }
 
+// A list's widths are whole panels, so that a transposed B does not change the size of its stages. A pair's tile is two
+// of equal width.
+OPFORGE_HOST_DEVICE constexpr int width_step(bool is_listed, int products) {
+  return kTileWidthStep * (is_listed ? 2 : 1) * products;
+}
+
+// A warp stores boxes of its rows by this many bytes. Three warp groups take less, which leaves room for a fourth
+// stage.
+OPFORGE_HOST_DEVICE constexpr int store_line_bytes(int rows) { return rows == 3 * kGroupRows ? 64 : 128; }
+
 // Each costs build time in every op that has it. Hopper's come first.
 constexpr Instance kInstances[] = {
     {Family::kSm90, {128, 256}}, {Family::kSm90, {192, 192}}, {Family::kSm90, {256, 64}}, {Family::kSm80, {128, 128}},
-    {Family::kSm80, {64, 128}},  {Family::kSimt, {128, 128}}, {Family::kSimt, {32, 128}},
+    {Family::kSm80, {64, 128}},  {Family::kSimt, {128, 128}}, {Family::kSimt, {32, 128}}, {Family::kSimt, kDotTile},
 };
 
 // Hopper's blocks may run in pairs. One above the other, they share their loads of B; side by side, those of A.

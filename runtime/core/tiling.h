@@ -27,8 +27,11 @@ class TileSchedule {
   constexpr TileSchedule() = default;
 
   // `tile` is what a whole cluster covers. `splits` is an upper bound: no split is left without a step.
-  OPFORGE_HOST_DEVICE constexpr TileSchedule(const GemmShape& shape, TileShape tile, int steps, int splits)
+  OPFORGE_HOST_DEVICE constexpr TileSchedule(const GemmShape& shape, TileShape tile, int steps, int splits,
+                                             int first_row = 0, int first_column = 0)
       : tile_(tile),
+        first_row_(first_row),
+        first_column_(first_column),
         steps_(steps),
         steps_per_split_(ceil_div(steps, splits)),
         splits_(ceil_div(steps, steps_per_split_)),
@@ -59,12 +62,14 @@ class TileSchedule {
     const int tile_row = band.quotient * band_rows_.value() + place.remainder;
     const int tile_column = band.quotient % 2 == 0 ? place.quotient : tile_columns_ - 1 - place.quotient;
     const int first_step = split.quotient * steps_per_split_;
-    return {{batch.quotient, batch.remainder}, slab.quotient, tile_row * tile_.rows,
-            tile_column * tile_.columns,       first_step,    smaller(steps_per_split_, steps_ - first_step)};
+    return {{batch.quotient, batch.remainder},           slab.quotient, first_row_ + tile_row * tile_.rows,
+            first_column_ + tile_column * tile_.columns, first_step,    smaller(steps_per_split_, steps_ - first_step)};
   }
 
  private:
   TileShape tile_ = {1, 1};
+  int first_row_ = 0;
+  int first_column_ = 0;
   int steps_ = 0;
   int steps_per_split_ = 0;
   int splits_ = 0;
@@ -81,7 +86,7 @@ class TileSchedule {
 // Tensor-core kernels hold operands as panels: 64 lines of 128 bytes, covering 64 rows of the operand for one
 // step of K. A line runs along K, or, for a 16-bit operand stored the other way, along the 64 rows.
 constexpr int kLineBytes = 128;
-constexpr int kPanelLines = 64;
+constexpr int kPanelLines = kGroupRows;
 constexpr int kPanelBytes = kPanelLines * kLineBytes;
 
 // The hardware's swizzle for lines of 128, 64 or 32 bytes: the same 16 bytes of eight lines fall in different banks.
@@ -95,5 +100,7 @@ constexpr int kPlainSharedBytes = 48 * 1024;
 
 // The simt kernel steps through K this many words at a time; a word is one float, or four 8-bit integers.
 constexpr int kSimtStepWords = 16;
+
+OPFORGE_HOST_DEVICE constexpr int simt_step_elements(bool is_float) { return kSimtStepWords * (is_float ? 1 : 4); }
 
 }  // namespace opforge

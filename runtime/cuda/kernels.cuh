@@ -5,6 +5,7 @@
 #include "depthwise_conv.cuh"
 #include "depthwise_gradient.cuh"
 #include "direct_conv.cuh"
+#include "dot_gemm.cuh"
 #include "elementwise.cuh"
 #include "entry.cuh"
 #include "repack.cuh"

@@ -57,6 +57,36 @@ struct alignas(sizeof(T) * kCount) Packed {
   }
 };
 
+using Chunk = Packed<uint32_t, 4>;  // the most that a thread moves at once
+
+// Leaves the piece as it is unless it is wanted. An `if` might become a branch, which later loads would wait behind.
+#define OPFORGE_READ_IF(bits, kind)                                                       \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u" bits " %0, [%1]; }" \
+               : kind(word)                                                               \
+               : "l"(source), "r"(+is_wanted)                                             \
+               : "memory")
+
+template <typename Piece>
+OPFORGE_DEVICE void read_if(Piece& piece, const void* source, bool is_wanted) {
+  if constexpr (sizeof(Piece) == sizeof(Chunk)) {
+    auto chunk = bit_cast<Chunk>(piece);
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(chunk.words[0]), "+r"(chunk.words[1]), "+r"(chunk.words[2]), "+r"(chunk.words[3])
+                 : "l"(source), "r"(+is_wanted)
+                 : "memory");
+    piece = bit_cast<Piece>(chunk);
+  } else {
+    using Bits = Unsigned<sizeof(Piece)>;
+    Either<sizeof(Piece) == 1, uint16_t, Bits> word = bit_cast<Bits>(piece);
+    if constexpr (sizeof(Piece) == 1) OPFORGE_READ_IF("8", "+h");
+    if constexpr (sizeof(Piece) == 2) OPFORGE_READ_IF("16", "+h");
+    if constexpr (sizeof(Piece) == 4) OPFORGE_READ_IF("32", "+r");
+    if constexpr (sizeof(Piece) == 8) OPFORGE_READ_IF("64", "+l");
+    piece = bit_cast<Piece>(static_cast<Bits>(word));
+  }
+}
+#undef OPFORGE_READ_IF
+
 template <typename T, int kCount, typename From>
 OPFORGE_DEVICE Packed<T, kCount> round_all_to(const From (&values)[kCount]) {
   Packed<T, kCount> packed = {};

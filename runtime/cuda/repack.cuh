@@ -6,8 +6,6 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
-using Chunk = Packed<uint32_t, 4>;
-
 template <typename Bits>
 OPFORGE_DEVICE Chunk gather_chunk(const RepackJob& job, int k, BatchIndex batch, int row, int column) {
   constexpr int kElements = sizeof(Chunk) / sizeof(Bits);

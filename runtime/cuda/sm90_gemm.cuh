@@ -2,9 +2,10 @@
 // of shared-memory stages through TMA, and each further one multiplies 64 rows of a tile with wgmma.
 #pragma once
 
+#include "finish.cuh"
+#include "sm90_epilogue.cuh"
 #include "sm90_multiply.cuh"
 #include "sm90_produce.cuh"
-#include "sm90_store.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
@@ -21,23 +22,26 @@ OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int w
 
   const int row = work.row + consumer.first_row + warp % 4 * kPatchRows;
   const int columns = smaller(arguments.tile.columns / Product::kCount, task.shape.n - work.column);
-  const Strip strip = {work.batch, row, work.column, task.end_row(work) - row, columns};
+  const int rows = arguments.finishes_in_registers && columns > 0 ? task.end_row(work) - row : 0;
+  const Strip strip = {work.batch, row, work.column, rows, columns};
   Accumulator sums[Tile::kColumns / 2] = {};
   await_operands(arguments);
-  multiply(sums, consumer);
-  if (follows_sibling(arguments)) await_previous_kernel();  // so that whatever waits for this one has both
+  const int last = start_multiplying(sums, consumer);
+  // The first inputs are on their way while the last step is multiplied.
+  StripFinisher<Tile, Epilogue, 0> finisher(arguments, strip);
+  end_multiplying(sums, consumer, last);
 
   if (!arguments.finishes_in_registers) {
     // The problem before this one may have left stores that still read the staging buffers.
     if constexpr (Product::kIsListed) {
-      if (is_elected()) wait_for_stores<0>();
+      wait_for_stores<0>();
       __syncwarp();
     }
     finish_fragments<Tile::kColumns / kPatchColumns>(task, work, strip.row, strip.column, sums,
                                                      reinterpret_cast<Accumulator*>(staging.memory),
                                                      arguments.tile.columns / kPatchColumns);
   } else if (strip.rows > 0) {
-    store_results<Tile>(arguments, strip, sums, staging);
+    finisher.finish(sums, staging);
   }
 }
 
@@ -53,8 +57,20 @@ OPFORGE_DEVICE void consume(const Gemm<Epilogue, Tile>& kernel, Ring ring, int w
     await_other_group(consumer.group);
   };
   for_each_tile(kernel, take_tile);
-  __syncwarp();
-  if (is_elected()) wait_for_stores<0>();
+  wait_for_stores<0>();
+}
+
+// Three warps take a part each.
+template <typename Epilogue>
+OPFORGE_DEVICE void set_up(const Arguments<Epilogue>& arguments, const Ring& ring, int warp) {
+  const int readers = arguments.tile.rows / kPatchRows * arguments.cluster.area();
+  if (warp == 1 && is_elected()) init_barriers(ring.full(), count_producers(arguments));
+  if (warp == 3 && is_elected()) init_barriers(ring.empty(), readers);
+  if (warp == 0 && is_elected() && (!Epilogue::Product::kReadsPatches || arguments.task.shape.k > 0)) {
+    if constexpr (!Epilogue::Product::kGathers) prefetch_map(arguments.a.map);
+    for (const Operand& b : arguments.b) prefetch_map(b.map);
+    if (arguments.finishes_in_registers && has_result_maps(arguments)) prefetch_map(arguments.results[0]);
+  }
 }
 
 template <typename Epilogue, typename Tile>
@@ -64,7 +80,6 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   const Problems<Epilogue, Arguments<Epilogue>>& problems = kernel;
   const Arguments<Epilogue>& arguments = first_problem(problems);
   const Memory& memory = arguments.memory;
-  const int tile_groups = arguments.tile.rows / kGroupRows;
   const bool is_paired = arguments.cluster.area() > 1;
   extern __shared__ uint8_t unaligned[];
   uint8_t* shared = unaligned + (-shared_address(unaligned) & (kAlignment - 1));
@@ -73,20 +88,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
                      memory.stages};
   const int warp = warp_index();
 
-  if (warp == 0 && is_elected() && arguments.task.shape.k > 0) {
-    if constexpr (!Epilogue::Product::kGathers) prefetch_map(arguments.a.map);
-    for (const Operand& b : arguments.b) prefetch_map(b.map);
-    if (arguments.finishes_in_registers && arguments.task.output.has_even_rows()) prefetch_map(arguments.results[0]);
-  }
-  if (warp == 1) {
-    Ring each = ring;
-    each.stage = lane_index();
-    if (each.stage < ring.length) {
-      init_barrier(each.full(), count_producers(arguments));
-      init_barrier(each.empty(), 4 * tile_groups * arguments.cluster.area());
-    }
-    publish_barriers();
-  }
+  set_up(arguments, ring, warp);
   __syncthreads();
   if (is_paired) sync_cluster();
   // A grouped product's tiles are listed by the kernel before. Otherwise a warp waits once it has found its first.
@@ -101,6 +103,8 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
     if constexpr (Registers::kAreMoved) grow_registers<Registers::kOfConsumer>();
     consume(kernel, ring, warp - 4, {shared + kAlignment + (warp - 4) * Tile::kWarpStagingBytes});
     if (is_paired) sync_cluster();
+    // Whatever waits for this kernel then has both. The other blocks make room for those still to start.
+    if (arguments.follows_sibling && blockIdx.x == gridDim.x - 1) await_previous_kernel();
   }
 #endif
 }

@@ -27,6 +27,10 @@ struct Consumer {
   bool releases = lane_index() < arguments.cluster.area();
   uint32_t first_empty = address_in_block(ring.barriers + kMostStages * kBarrierBytes, releases ? lane_index() : 0);
 
+  OPFORGE_DEVICE bool has_steps() const {
+    return (Product::kRagged != Ragged::kSum && !Product::kReadsPatches) || work.steps > 0;
+  }
+
   OPFORGE_DEVICE void release(int stage) const { arrive_in_cluster(first_empty + stage * kBarrierBytes, releases); }
 
   template <int kColumns, bool kTransposeA, bool kTransposeB, typename Accumulator>
@@ -120,7 +124,7 @@ OPFORGE_DEVICE void multiply_promoting(float* sums, const Consumer<Epilogue, Til
 template <int kColumns, typename Epilogue, typename Tile, typename Accumulator>
 OPFORGE_DEVICE void multiply_at_width(Accumulator* sums, const Consumer<Epilogue, Tile>& consumer, int& previous) {
   using Product = typename Epilogue::Product;
-  constexpr int kNarrower = kColumns - kTileWidthStep * (Product::kIsListed ? 2 : 1) * Product::kCount;
+  constexpr int kNarrower = kColumns - width_step(Product::kIsListed, Product::kCount);
   if constexpr (kNarrower > 0) {
     if (consumer.arguments.tile.columns != kColumns) return multiply_at_width<kNarrower>(sums, consumer, previous);
   }
@@ -152,19 +156,23 @@ OPFORGE_DEVICE void part_products(Accumulator (&sums)[kSums], int columns) {
   }
 }
 
+// Leaves the last step in flight, and returns its stage.
 template <typename Epilogue, typename Tile, typename Accumulator, int kSums>
-OPFORGE_DEVICE void multiply(Accumulator (&sums)[kSums], const Consumer<Epilogue, Tile>& consumer) {
-  using Product = typename Epilogue::Product;
-  if ((Product::kRagged == Ragged::kSum || Product::kReadsPatches) && consumer.work.steps == 0)
-    return consumer.end_turn();
-  int previous = 0;
+OPFORGE_DEVICE int start_multiplying(Accumulator (&sums)[kSums], const Consumer<Epilogue, Tile>& consumer) {
+  int last = 0;
   pin<kSums>(sums);
-  multiply_at_width<Tile::kColumns>(sums, consumer, previous);
+  if (consumer.has_steps()) multiply_at_width<Tile::kColumns>(sums, consumer, last);
   consumer.end_turn();
+  return last;
+}
+
+template <typename Epilogue, typename Tile, typename Accumulator, int kSums>
+OPFORGE_DEVICE void end_multiplying(Accumulator (&sums)[kSums], const Consumer<Epilogue, Tile>& consumer, int last) {
+  using Product = typename Epilogue::Product;
   if constexpr (!Product::kPromotes) {
     wait_for_wgmmas<0>();
     pin<kSums>(sums);
-    consumer.release(previous);
+    if (consumer.has_steps()) consumer.release(last);
   }
   if constexpr (Product::kCount == 2) part_products<Tile::kColumns>(sums, consumer.arguments.tile.columns);
 }

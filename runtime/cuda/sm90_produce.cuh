@@ -11,9 +11,6 @@ namespace sm90 {
 constexpr int kWarpOfA = 2;
 constexpr int kWarpOfInputs = 3;  // or of a gathered A's second panel
 
-template <typename In>
-constexpr bool kIsPerElement = (In::kByRow && In::kByColumn);
-
 template <typename Epilogue, typename... In, int... kPosition>
 OPFORGE_DEVICE bool prefetches_inputs(InputList<In...>, Indices<kPosition...>, const Arguments<Epilogue>& arguments) {
   using Product = typename Epilogue::Product;

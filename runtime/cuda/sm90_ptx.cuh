@@ -22,11 +22,14 @@ OPFORGE_DEVICE bool is_elected() {
   return elected != 0;
 }
 
-OPFORGE_DEVICE void init_barrier(uint32_t barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+// One for each stage that there could be. Lanes cannot share the work: they would take turns, with a fence for each.
+OPFORGE_DEVICE void init_barriers(uint32_t first, int arrivals) {
+#pragma unroll
+  for (int stage = 0; stage < kMostStages; ++stage)
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(first + stage * kBarrierBytes), "r"(arrivals)
+                 : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
-
-OPFORGE_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 // It orders no memory: that would wait for every store to land.
 OPFORGE_DEVICE void sync_cluster() {

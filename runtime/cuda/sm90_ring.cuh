@@ -24,19 +24,10 @@ OPFORGE_DEVICE void for_each_tile(const Gemm<Epilogue, Tile>& kernel, Visit visi
   }
 }
 
-template <typename Epilogue>
-OPFORGE_DEVICE bool follows_sibling(const Arguments<Epilogue>& arguments) {
-  if constexpr (Epilogue::Product::kReadsPatches) {
-    return arguments.a.follows_sibling;
-  } else {
-    return false;
-  }
-}
-
 // A sibling has waited for the operands before it let this kernel start.
 template <typename Epilogue>
 OPFORGE_DEVICE void await_operands(const Arguments<Epilogue>& arguments) {
-  if (follows_sibling(arguments)) {
+  if (arguments.follows_sibling) {
     let_next_kernel_start();
   } else {
     await_previous_kernel();

@@ -1,6 +1,7 @@
 // What the main kernel of each family takes, and how it lays out a tile.
 #pragma once
 
+#include "../core/dot_layout.h"
 #include "task.h"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -32,7 +33,6 @@ struct PatchOperand {
   Patches patches;
   bool b_by_taps;  // B's batches are the filter's height and width
   bool reverses_taps;
-  bool follows_sibling;  // the kernel before is another phase of this convolution, and changes no operand
 };
 
 // Shared memory holds the barriers, then the warps' staging buffers, then the ring of stages.
@@ -63,8 +63,18 @@ struct Arguments {
   TileShape cluster;
   Memory memory;
   bool keeps_b;  // each stage always holds the same step of B, which is loaded once
+  bool follows_sibling;
   bool finishes_in_registers;
+  bool has_aligned_results;
 };
+
+template <typename In>
+constexpr bool kIsPerElement = (In::kByRow && In::kByColumn);
+
+// Other such inputs are read in pairs.
+template <typename In, typename Result>
+constexpr bool kIsReadByLines = kIsPerElement<In> && sizeof(typename In::Element) == sizeof(Result) &&
+                                (sizeof(Result) == 2 || sizeof(Result) == 4);
 
 // The largest tile of an instance.
 template <int kTileRows, int kTileColumns>
@@ -75,9 +85,8 @@ struct Layout {
   static constexpr int kConsumerWarps = 4 * kGroups;
   static constexpr int kThreads = (4 + kConsumerWarps) * kWarpSize;
 
-  // Each warp stores its own 16 rows, a box at a time, through two buffers in turn: no barrier is needed. Three warp
-  // groups take half lines, which leaves room for a fourth stage.
-  static constexpr int kStoreLineBytes = kGroups == 3 ? kLineBytes / 2 : kLineBytes;
+  // Each warp stores its own 16 rows, a box at a time, through two buffers in turn: no barrier is needed.
+  static constexpr int kStoreLineBytes = store_line_bytes(kRows);
   static constexpr int kStoreBoxBytes = kPatchRows * kStoreLineBytes;
   static constexpr int kWarpStagingBytes = larger(2 * kStoreBoxBytes, 4 * kPatchElements);
 
@@ -181,4 +190,16 @@ struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
 };
 
 }  // namespace simt
+
+namespace dot {
+
+static_assert(kDotTile.area() == kWarpSize);
+
+template <typename Epilogue>
+struct Gemm : simt::Arguments<Epilogue> {
+  using Bounds = BlockBounds<kMostWarps * kWarpSize, kResidentWarps / kMostWarps>;
+  bool reads_words;
+};
+
+}  // namespace dot
 }  // namespace opforge

@@ -6,11 +6,17 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
 
-template <typename In>
-bool reads_in_pairs(const Matrix& input) {
-  return !In::kByColumn || input.data == nullptr ||
-         (input.column_stride == 1 && (input.row_stride | input.inner_stride | input.outer_stride) % 2 == 0 &&
-          reinterpret_cast<uintptr_t>(input.data) % (2 * sizeof(typename In::Element)) == 0);
+// A full-sized input must be dense, and aligned for the way that it is read.
+template <typename In, typename Epilogue>
+bool suits_register_loads(const Matrix& input, int columns) {
+  constexpr int kBytes = sizeof(typename In::Element);
+  if (!sm90::kIsPerElement<In> || input.data == nullptr) return true;
+  bool by_lines = false;
+  for_each_result<Epilogue>(
+      [&](auto nth) { by_lines = by_lines || sm90::kIsReadByLines<In, ResultAt<Epilogue, decltype(nth)::kIndex>>; });
+  const int64_t lengths = input.row_stride | input.inner_stride | input.outer_stride | columns;
+  return input.column_stride == 1 &&
+         (reinterpret_cast<uintptr_t>(input.data) | lengths * kBytes) % (by_lines ? 16 : 2 * kBytes) == 0;
 }
 
 // Rows that no single stride reaches must each start on 16 bytes too.
@@ -33,8 +39,9 @@ bool has_aligned_results(const GemmOutput<Epilogue>& output, const GemmShape& sh
 template <typename Epilogue, typename... In, int... kPosition>
 bool can_finish_in_registers(InputList<In...>, Indices<kPosition...>, const GemmTask<Epilogue>& task) {
   const GemmOutput<Epilogue>& output = task.output;
-  return task.partials == nullptr && has_aligned_results(output, task.shape) &&
-         (reads_in_pairs<In>(output.inputs[kPosition]) && ...) &&
+  const bool has_dense_rows = !Epilogue::Product::kReadsPatches && output.results[0].column_stride == 1;
+  return task.partials == nullptr && (has_dense_rows || has_aligned_results(output, task.shape)) &&
+         (suits_register_loads<In, Epilogue>(output.inputs[kPosition], task.shape.n) && ...) &&
          (output.has_even_rows() || ((!In::kByRow || output.inputs[kPosition].data == nullptr) && ...));
 }
 
@@ -59,7 +66,10 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   if (keeps_b) arguments.memory.stages -= arguments.memory.stages % kKind.count_steps(Family::kSm90, shape.k);
   arguments.keeps_b = keeps_b;
   arguments.finishes_in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);
-  if (!arguments.finishes_in_registers || !task.output.has_even_rows()) return arguments;
+  arguments.follows_sibling = plan.follows_sibling;
+  arguments.has_aligned_results = has_aligned_results(task.output, shape);
+  if (!arguments.finishes_in_registers || !arguments.has_aligned_results || !task.output.has_even_rows())
+    return arguments;
   for_each_result<Epilogue>([&](auto nth) {
     constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
     const int line_bytes = Tile::store_box_columns(kKind.products, kBytes) * kBytes;
@@ -78,12 +88,17 @@ sm80::Arguments<Epilogue> describe_problem(sm80::Layout<kRows, kColumns> /*tile*
   return arguments;
 }
 
-template <int kRows, int kColumns, typename Source, typename Epilogue>
-simt::Arguments<Epilogue> describe_problem(simt::Layout<kRows, kColumns> /*tile*/, const Device& /*device*/,
-                                           const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+template <typename Source, typename Epilogue>
+simt::Arguments<Epilogue> describe_in_place(const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   simt::Arguments<Epilogue> arguments = {a.for_simt(), {plan.b.matrix}, task};
   if constexpr (Epilogue::Product::kCount == 2) arguments.b[1] = plan.second_b.matrix;
   return arguments;
+}
+
+template <int kRows, int kColumns, typename Source, typename Epilogue>
+simt::Arguments<Epilogue> describe_problem(simt::Layout<kRows, kColumns> /*tile*/, const Device& /*device*/,
+                                           const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+  return describe_in_place(plan, a, task);
 }
 
 }  // namespace detail

@@ -144,8 +144,7 @@ struct PatchSource {
             Product::kSumsPositions,
             matrix.patches,
             plan.b_by_taps,
-            plan.reverses_taps,
-            plan.writing.is_later_phase && plan.gemm.workspace_bytes == 0};
+            plan.reverses_taps};
   }
   GemmShape shape_of_b() const {
     const int* terms = plan.reading.terms;

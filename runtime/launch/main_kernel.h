@@ -70,6 +70,8 @@ void with_kernel(const KernelChoice& kernel, const Visit& visit) {
       } else if constexpr (kInstance.family == Family::kSm80) {
         using Tile = sm80::Layout<kShape.rows, kShape.columns>;
         return visit(Tile{}, Named<sm80::Gemm<Epilogue, Tile>>{});
+      } else if constexpr (kShape == kDotTile) {
+        return visit(dot::Layout{}, Named<dot::Gemm<Epilogue>>{});
       } else {
         using Tile = simt::Layout<kShape.rows, kShape.columns>;
         return visit(Tile{}, Named<simt::Gemm<Epilogue, Tile>>{});
@@ -88,13 +90,31 @@ void warn_of_unmet_pin(const KernelChoice& kernel, GpuContext& context) {
 }
 
 template <typename Source, typename Epilogue, typename Launcher>
-void launch_main(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
-  warn_of_unmet_pin<Epilogue>(plan.kernel, launcher.context());
+void launch_tiles(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   with_kernel<Epilogue>(plan.kernel, [&](auto tile, auto named) {
     using Kernel = typename decltype(named)::Kernel;
-    launcher.launch({plan.blocks, 1, plan.kernel.cluster.area()},
-                    Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
+    if constexpr (kSame<decltype(tile), dot::Layout>) {
+      launcher.launch({plan.blocks, 1, 1, {}, plan.dot.warps * kWarpSize},
+                      Kernel{describe_in_place(plan, a, task), plan.dot.reads_words});
+    } else {
+      launcher.launch({plan.blocks, 1, plan.kernel.cluster.area()},
+                      Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
+    }
   });
+}
+
+template <typename Source, typename Epilogue, typename Launcher>
+void launch_main(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
+  constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
+  warn_of_unmet_pin<Epilogue>(plan.kernel, launcher.context());
+  launch_tiles(launcher, plan, a, task);
+  if constexpr (kKind.is_uniform()) {
+    if (!plan.kernel.tail.exists()) return;
+    const GemmPlan tail = plan_tail(plan, task.shape, kKind, launcher.device().gpu);
+    GemmTask<Epilogue> rest = task;
+    rest.schedule = tail.schedule;
+    launch_tiles(launcher, tail, a, rest);
+  }
 }
 
 template <typename Epilogue, typename Launcher>

@@ -26,6 +26,11 @@ inline CUtensorMapSwizzle swizzle_of(int line_bytes) {
                             : CU_TENSOR_MAP_SWIZZLE_128B;
 }
 
+// DRAM gives two lines at once faster than each alone, unless a row's lines straddle those of the cache.
+inline CUtensorMapL2promotion promotion_for(int64_t pitch_bytes) {
+  return pitch_bytes % kLineBytes == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+}
+
 struct MapRequest {
   Matrix matrix;  // with aligned rows
   int64_t rows;
@@ -57,7 +62,7 @@ inline TensorMap encode_map(const Device& device, const MapRequest& request, con
   CUtensorMap map;
   check_map(device.encode_tiled(&map, map_type(bytes, request.rounds_to_tf32), 4, matrix.data, sizes, strides, box,
                                 every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(request.line_bytes),
-                                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+                                promotion_for(matrix.row_stride * bytes), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return bit_cast<TensorMap>(map);
 }
 

@@ -65,7 +65,16 @@ inline int cpu_threads() { return static_cast<int>(torch::stable::get_num_thread
 inline void warn_user(const char* message) { aoti_torch_warn(__func__, __FILE__, __LINE__, message); }
 
 #ifndef OPFORGE_CPU_ONLY
-using DeviceGuard = torch::stable::accelerator::DeviceGuard;
+// PyTorch's takes half a microsecond even when it has nothing to change.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(int device) {
+    if (torch::stable::accelerator::getCurrentDeviceIndex() != device) guard_.emplace(device);
+  }
+
+ private:
+  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
+};
 
 inline void* current_stream(int device) {
   void* stream = nullptr;

@@ -23,17 +23,24 @@ def with_many_tiles(*cases):
     return cases if os.environ["OPFORGE_KERNELS"] == "sm90" else ()
 
 
-def run_each_kernel(library, op, *arguments):
+def is_typical(kernel):
     """One for each height and cluster at two widths, of which one ends within a box."""
+    return kernel.splits == 1 and (kernel.family != "sm90" or kernel.tile[1] in (64, 160))
+
+
+def run_each_kernel(library, op, *arguments, wanted=is_typical):
     call = functools.partial(getattr(getattr(ops, library), op), *arguments)
     with Referee(library) as referee:
         for problem, kernels in referee.candidates(call).items():
-            for kernel in kernels:
-                if kernel.splits == 1 and (kernel.family != "sm90" or kernel.tile[1] in (64, 160)):
-                    referee.forcing(problem, kernel, call)()
+            for kernel in filter(wanted, kernels):
+                referee.forcing(problem, kernel, call)()
 
 
 run_each_kernel("mylib", "gemm", random(bfloat16, 200, 72), random(bfloat16, 72, 200), random(bfloat16, 200, 200))
+run_each_kernel("gated", "linear_gelu_saving", random(bfloat16, 70, 72), random(bfloat16, 67, 72), random(bfloat16, 67))
+for m, n in with_many_tiles((4100, 1032)):  # with a tail
+    a, b = random(bfloat16, m, 520), random(bfloat16, 520, n)
+    run_each_kernel("mylib", "gemm", a, b, wanted=lambda kernel: (kernel.tile, kernel.cluster) == ((128, 256), (2, 1)))
 run_each_kernel("dense", "bmm", random(float32, 1, 36, 144).mT, random(float32, 1, 140, 36).mT)
 image, filters = random(float16, 4, 9, 9, 64).movedim(-1, 1), random(float16, 72, 1, 1, 64).movedim(-1, 1)
 run_each_kernel("conv", "conv2d", image, filters)
@@ -105,5 +112,12 @@ index, out_index = (torch.randint(-5, 55, (3, size, 4, 4), dtype=int32).cuda() f
 for channels in (8, 5):
     table, w = random(float16, 50, channels), random(float16, 16, channels, 2, 1, 1)
     ops.conv.sparse_conv(table, index, w, random(float16, 50, 16), out_index)
+
+# A forced family leaves out the dot kernel.
+if os.environ.pop("OPFORGE_KERNELS") == "simt":
+    run_dot_kernels = functools.partial(run_each_kernel, wanted=lambda kernel: kernel.tile == (8, 4))
+    for m, n, k in [(1, 5, 1600), (11, 7, 1602), (11, 7, 333)]:
+        run_dot_kernels("gated", "swiglu_stacked", random(bfloat16, m, k), random(bfloat16, 2 * n, k))
+        run_dot_kernels("mylib", "gemm", random(int8, m, k), random(int8, k, n), random(int32, m, n))
 torch.cuda.synchronize()
 print("all calls made")

@@ -48,18 +48,55 @@ def test_hopper_offers_every_width_height_and_cluster(gpu):
     kernels = check_each(gpu, "mylib.gemm", gpu.whole(bfloat16, 600, 512), gpu.whole(bfloat16, 512, 600))
     widths = {64: 256, 128: 256, 192: 192}
     tiles = [(rows, columns) for rows, most in widths.items() for columns in range(32, most + 1, 32)]
-    assert {(each.tile, each.cluster) for each in kernels} == set(itertools.product(tiles, [(1, 1), (2, 1), (1, 2)]))
-    assert any(each.splits > 1 for each in kernels)
+    on_hopper = [each for each in kernels if each.family == "sm90"]
+    assert {(each.tile, each.cluster) for each in on_hopper} == set(itertools.product(tiles, [(1, 1), (2, 1), (1, 2)]))
+    assert any(each.splits > 1 for each in on_hopper)
 
 
-def test_eight_bit_operands_and_each_width_of_result(gpu, family):
-    m, n, k = 1001, 1104, 528
+@pytest.mark.parametrize("n", [1104, 1103])
+def test_eight_bit_operands_and_each_width_of_result(gpu, family, n):
+    m, k = 1001, 528
     vectors = gpu.whole(float32, m, 1), gpu.whole(float32, n), gpu.whole(bfloat16, n)
     x, w = gpu.whole(int8, m, k), gpu.whole(int8, n, k)
     check_each(gpu, "mylib.gemm", x, w.T, gpu.whole(int32, m, n))
     check_each(gpu, "quantised.linear_w8a8", x, w, *vectors)
     check_each(gpu, "quantised.linear_fp8", x.to(float8_e4m3fn), w.to(float8_e4m3fn), *vectors)
     check_each(gpu, "quantised.linear_requantise", gpu.whole(uint8, m, k), w, vectors[1], gpu.whole(int32, n))
+    check_each(gpu, "mylib.gemm", x, w.T)
+    check_each(gpu, "products.wide", gpu.whole(uint8, m, k), gpu.whole(uint8, k, n))
+
+
+@pytest.mark.parametrize("n", [520, 518, 517])
+def test_inputs_of_each_shape_and_alignment(gpu, n):
+    m, k = 300, 72
+    x, w, residual = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, n, k), gpu.whole(bfloat16, m, 528)
+    for bias in (None, gpu.whole(bfloat16, n + 1)[1:], gpu.whole(bfloat16, 3 * n)[::3]):
+        for added in (None, residual[:, :n], residual[:, 2 : n + 2]):
+            check_each(gpu, "dense.linear_gelu", x, w, bias, added)
+    q, keys = gpu.whole(bfloat16, 2, m, k), gpu.whole(bfloat16, 2, n, k)
+    check_each(gpu, "products.scores", q, keys, gpu.random(torch.bool, m, n), gpu.whole(float32, 2, 1, 1))
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "offset"])
+@pytest.mark.parametrize("shape", [(1, 37, 2600), (19, 10, 4098), (9, 3, 777), (3, 1, 1)], ids=str)
+def test_few_results_in_every_dtype(gpu, shape, layout):
+    m, n, k = shape
+
+    def operands(a_dtype, b_dtype, *batch):
+        return gpu.whole(a_dtype, *batch, m, k), with_layout(gpu.whole(b_dtype, *batch, n, k), layout).mT
+
+    x, w = operands(bfloat16, bfloat16)
+    for call in [
+        ("mylib.gemm", x, w, gpu.whole(bfloat16, m, n)),
+        ("mylib.gemm", *operands(int8, int8)),
+        ("products.wide", *operands(int8, uint8)),
+        ("products.wide", *operands(float8_e4m3fn, float8_e4m3fn)),
+        ("dense.bmm", *operands(float32, float32, 2)),
+        ("dense.bmm", *operands(torch.float64, torch.float64, 2)),
+        ("gated.swiglu", x, w.T, gpu.whole(bfloat16, n, k)),
+        ("gated.linear_gelu_saving", x, w.T),
+    ]:
+        assert (8, 4) in {each.tile for each in check_each(gpu, *call)}
 
 
 @pytest.mark.parametrize("shape", [(1008, 1200, 100), (1000, 1204, 96), (300, 260, 4100), (1001, 1203, 99)], ids=str)

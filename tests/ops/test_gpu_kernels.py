@@ -88,6 +88,30 @@ def test_a_chain_of_calls_sees_each_earlier_result(gpu, family):
     assert torch.equal(x, start.roll(100, 1))
 
 
+@pytest.mark.parametrize("shape", [(4096, 4104), (4104, 4096)], ids=str)
+def test_a_tail_adds_once_and_is_seen_by_the_next_call(gpu, shape):
+    """The last columns, or rows, are a second launch that starts before the first has ended."""
+    if torch.cuda.get_device_properties().multi_processor_count != 132:
+        pytest.skip("these shapes have a tail on 132 multiprocessors")
+    m, n = shape
+    a, b = gpu.whole(bfloat16, m, 2048), gpu.whole(bfloat16, 2048, n)
+    out = torch.zeros(m, n, device="cuda")
+    assert len(kernels_run_by(lambda: gpu.dense.accumulate(out, a, b))) == 2
+    assert torch.equal(out.double(), a.double() @ b.double())
+
+    x = start = gpu.random(bfloat16, m, n)
+    shift = torch.eye(n, dtype=bfloat16, device="cuda").roll(5, 1)
+    for _ in range(20):
+        x = gpu.mylib.gemm(x, shift)
+    assert torch.equal(x, start.roll(100, 1))
+
+
+def test_few_unaligned_results_take_one_launch(gpu):
+    a, b = gpu.whole(bfloat16, 100, 1002), gpu.whole(bfloat16, 12, 1002).T
+    (name,) = kernels_run_by(lambda: gpu.mylib.gemm(a, b))
+    assert "dot::Gemm" in name
+
+
 def test_a_chain_of_strided_gradients_sees_every_phase(gpu, family):
     """A later phase starts to load before the one before it has ended."""
     channels, taps = 64, 2

@@ -28,8 +28,9 @@ TEST_CASE("every candidate has an instance that the op is built with", "[runtime
       const auto candidates = detail::list_candidates({{300, 500, 9000}, family}, kind, kHopper, {});
       CHECK_FALSE(candidates.empty());
       for (const detail::Candidate& each : candidates) {
+        CHECK((each.kernel.family == family || each.kernel.tile == kDotTile));
         CHECK(std::count_if(std::begin(kInstances), std::end(kInstances), [&](const Instance& instance) {
-                return instance.family == family && kind.is_built_with(instance) && instance.computes(each.kernel.tile);
+                return instance.family == each.kernel.family && kind.has_tile(instance, each.kernel.tile);
               }) == 1);
         CHECK(std::isfinite(each.cycles));
       }
@@ -46,6 +47,21 @@ TEST_CASE("a tile that fills the chip in one wave beats a larger one that needs 
 TEST_CASE("a B that can stay in shared memory is not shared by a cluster instead", "[runtime]") {
   const Workload narrow = {{200704, 128, 128}, Family::kSm90};
   CHECK(can_keep_b(narrow.shape, kHalf, choose(narrow, {})));
+}
+
+TEST_CASE("few results take the dot kernel, unless a family is forced", "[runtime]") {
+  const Workload few = {{100, 12, 1002}, Family::kSm90, /*repacks=*/true};
+  CHECK(choose(few, {}).tile == kDotTile);
+  CHECK(choose(few, {}, {132, Family::kSm90, Family::kSm90}).family == Family::kSm90);
+  CHECK(choose({{1000, 1000, 1002}, Family::kSm90, /*repacks=*/true}, {}).family == Family::kSm90);
+}
+
+TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]") {
+  CHECK(choose({{4096, 4104, 4096}, Family::kSm90}, {}).tail.first_column == 4096);
+  CHECK(choose({{4104, 4096, 4096}, Family::kSm90}, {}).tail.first_row == 4096);
+  CHECK_FALSE(choose(kSquare, {}).tail.exists());
+  const Workload wide = {{4096, 4104, 4096}, Family::kSm90};
+  CHECK_FALSE(choose(wide, {{}, false, {{132, wide.shape, {Family::kSm90, {128, 256}, {2, 1}, 2}}}}).tail.exists());
 }
 
 TEST_CASE("a pin holds where it can be met, and leaves the rest to the model", "[runtime]") {

@@ -51,6 +51,37 @@ TEST_CASE("a schedule visits every step of every tile once", "[runtime]") {
   CHECK(faults == 0);
 }
 
+// In blocks of 64 x 32, which divide every tile on Hopper.
+void count_coverage(std::map<std::array<int, 2>, int>& counts, const GemmPlan& plan, const GemmShape& shape) {
+  const TileShape tile = result_tile_of(plan.kernel, kHalf);
+  for (int index = 0; index < plan.schedule.count(); ++index) {
+    const Work work = plan.schedule[index];
+    for (int row = work.row; row < smaller(work.row + tile.rows, shape.m); row += kGroupRows) {
+      for (int column = work.column; column < smaller(work.column + tile.columns, shape.n); column += kTileWidthStep)
+        ++counts[{row, column}];
+    }
+  }
+}
+
+TEST_CASE("a kernel and its tail cover the result once between them", "[runtime]") {
+  int tails = 0;
+  for (int m = 2000; m < 6000; m += 467) {
+    const GemmProblem problem = dense(m, 8200 - m, 4096);
+    const GemmShape& shape = problem.shape;
+    for (const detail::Candidate& each : detail::list_candidates({shape, Family::kSm90}, kHalf, kHopper, {})) {
+      if (!each.kernel.tail.exists()) continue;
+      ++tails;
+      const GemmPlan body = plan_gemm(problem, kHalf, kHopper, each.kernel);
+      std::map<std::array<int, 2>, int> counts;
+      count_coverage(counts, body, shape);
+      count_coverage(counts, plan_tail(body, shape, kHalf, kHopper), shape);
+      CHECK(counts.size() == size_t{1} * ceil_div(shape.m, kGroupRows) * ceil_div(shape.n, kTileWidthStep));
+      CHECK(std::all_of(counts.begin(), counts.end(), [](auto& entry) { return entry.second == 1; }));
+    }
+  }
+  CHECK(tails > 10);
+}
+
 TEST_CASE("the swizzle permutes a panel, and spreads a column over all banks", "[runtime]") {
   std::set<int> places;
   for (int byte = 0; byte < kLineBytes; ++byte) {
@@ -77,7 +108,7 @@ TEST_CASE("small M with long K fills the chip", "[runtime]") {
   }
 }
 
-TEST_CASE("a large aligned product is one launch with no workspace", "[runtime]") {
+TEST_CASE("a large aligned product fills the chip, with no workspace", "[runtime]") {
   const GemmPlan large = plan(dense(8192, 8192, 8192), kHalf);
   CHECK(large.kernel.family == Family::kSm90);
   CHECK(large.blocks == 132);

@@ -18,6 +18,7 @@ FindOps = Callable[[list[str]], Mapping[str, Any]]  # derived ops, by their name
 
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _any_requires_grad = torch._C._any_requires_grad
+_BEFORE_TENSORS = 4  # of the arguments of _Node.forward
 
 
 class _Problem(NamedTuple):
@@ -131,14 +132,14 @@ class _Node(torch.autograd.Function):
 
         saved = ctx.saved_tensors
         with torch.no_grad():
-            gradients = _compute_gradients(problems, saved, grads, ops, len(ctx.needs_input_grad) - 4)
+            gradients = _compute_gradients(problems, saved, grads, ops, len(ctx.needs_input_grad) - _BEFORE_TENSORS)
         if torch.is_grad_enabled():  # a graph of this pass is wanted
             sources = [each for each in (*saved, *grads) if each.requires_grad]
             gradients = [
                 each if each is None or not sources else _NoSecondDerivative.apply(op.name, each, *sources)  # type: ignore[no-untyped-call]
                 for each in gradients
             ]
-        return None, None, None, None, *gradients
+        return *[None] * _BEFORE_TENSORS, *gradients
 
 
 def _compute_gradients(

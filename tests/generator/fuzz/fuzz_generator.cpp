@@ -2,7 +2,8 @@
 
 #include <cstdint>
 
-#include "emit/reports.h"
+#include "emit/bundle.h"
+#include "emit/summary.h"
 #include "pipeline.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name

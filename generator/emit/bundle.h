@@ -1,4 +1,4 @@
-// What the generator prints: a summary for people, and the whole project for the Python package.
+// A whole project as one text, for the Python package to build.
 #pragma once
 
 #include <string>
@@ -6,9 +6,6 @@
 #include "emit/project.h"
 
 namespace opforge::gen {
-
-// Each op's schema, and the kernels of each of its dtype combinations.
-std::string summarize(const Library& library);
 
 // JSON: {"ops": [{"name", "schema"}], "units": [{"source", "headers", "flags"}], "files": {path: text},
 //        "derived_library": name, "derived": {op: description}}

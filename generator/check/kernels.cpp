@@ -1,0 +1,29 @@
+#include "check/kernels.h"
+
+#include <algorithm>
+
+namespace opforge::gen {
+
+ProductKind kind_of(const Definition& definition, const Variant& variant) {
+  const Body& body = definition.body;
+  const Value& product = body.values[body.product.value()];
+  const DType& operand = variant.dtype_of(definition.product_operand(0).type);
+  return {.operand_bytes = static_cast<int>(operand.bytes),
+          .on_tensor_cores = definition.runs_on_tensor_cores(variant),
+          .promotes = operand.operands == Operands::kFloat8 && variant.precision != Precision::kFast,
+          .reads_patches = body.convolution.has_value(),
+          .products = body.second_product ? 2 : 1,
+          .ragged = product.ragged == Ragged::kNone ? opforge::Ragged::kNone : opforge::Ragged::kRows,
+          .gathers = !body.convolution && body.is_gathered(product.operands[0]),
+          .is_listed = definition.signature.has_lists()};
+}
+
+bool is_known_tile(const Pair& tile) {
+  return std::ranges::any_of(kInstances, [&](const Instance& each) { return each.computes({tile[0], tile[1]}); });
+}
+
+bool is_known_cluster(const Pair& cluster) {
+  return std::ranges::count(kClusters, TileShape{cluster[0], cluster[1]}) > 0;
+}
+
+}  // namespace opforge::gen

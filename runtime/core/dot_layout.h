@@ -1,0 +1,45 @@
+// How the dot kernel's threads share K. Each reads a piece of a row at a time: a word of 4 bytes, or an element.
+#pragma once
+
+#include "problem.h"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace dot {
+
+constexpr int kMostWarps = 8;
+constexpr int kResidentWarps = 16;  // on a multiprocessor
+
+// How both operands' rows lie, from best to worst.
+enum class Rows { kInWords, kDense, kStrided };
+
+OPFORGE_HOST_DEVICE Rows examine_rows(const Matrix& matrix, int64_t k, int element_bytes) {
+  if (matrix.column_stride != 1) return Rows::kStrided;
+  const int64_t lengths = k | matrix.row_stride | matrix.outer_stride | matrix.inner_stride;
+  return (reinterpret_cast<uint64_t>(matrix.data) | lengths * element_bytes) % 4 == 0 ? Rows::kInWords : Rows::kDense;
+}
+
+OPFORGE_HOST_DEVICE constexpr int piece_elements(int element_bytes, bool reads_words) {
+  return reads_words ? larger(4 / element_bytes, 1) : 1;
+}
+
+// Of each row: as many as the registers hold.
+OPFORGE_HOST_DEVICE constexpr int pieces_in_flight(int element_bytes) { return element_bytes == 8 ? 1 : 3; }
+
+struct Layout {
+  bool reads_words = false;
+  int runs = 0;  // of a piece for each lane, in one block's part of K
+  int warps = 1;
+
+  constexpr Layout() = default;
+
+  // Each warp has a fixed cost, so blocks get no more than can all be resident.
+  OPFORGE_HOST_DEVICE constexpr Layout(Rows rows, int element_bytes, int length, int blocks_each)
+      : reads_words(rows == Rows::kInWords),
+        runs(ceil_div(length, 32 * piece_elements(element_bytes, reads_words))),
+        warps(larger(
+            smaller(ceil_div(runs, pieces_in_flight(element_bytes)), smaller(kResidentWarps / blocks_each, kMostWarps)),
+            1)) {}
+};
+
+}  // namespace dot
+}  // namespace opforge

@@ -1,0 +1,122 @@
+// The fast end of a product on Hopper: the epilogue runs on the sums where they are, in registers. It is one rolled
+// loop over runs of columns, which keeps it short to compile, and leaves room for a copy that reads no inputs.
+#pragma once
+
+#include "sm90_inputs.cuh"
+#include "sm90_store.cuh"
+#include "sm90_wgmma.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+template <typename Tile, typename Epilogue, int kResult, typename Inputs = typename Epilogue::Inputs,
+          typename Positions = typename Inputs::Positions>
+class StripFinisher;
+
+template <typename Tile, typename Epilogue, int kResult, typename... In, int... kPosition>
+class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition...>> {
+ public:
+  using Product = typename Epilogue::Product;
+  using Accumulator = typename Product::Accumulator;
+
+  // Asks for the first inputs.
+  OPFORGE_DEVICE StripFinisher(const Arguments<Epilogue>& arguments, const Strip& strip)
+      : arguments_(arguments), strip_(strip), readers_{{{input(kPosition), strip}}...} {}
+
+  OPFORGE_DEVICE void finish(const Accumulator* all_sums, Staging& staging) {
+    Writer writer(arguments_, strip_, staging);
+    const bool has_inputs = (false || ... || (input(kPosition).data != nullptr));
+    Sums sums;
+    copy_run<0>(sums, all_sums);
+#pragma unroll 1
+    for (int offset = 0;;) {
+      const auto buffer = writer.open(offset);
+      Pair results[2 * kPairs];
+      if (has_inputs) {
+        if constexpr ((false || ... || kIsReadByLines<In, Result>)) writer.await_buffer();
+        compute(results, sums, reader<In, kPosition>().take(input(kPosition), strip_, offset, buffer)...);
+      } else {
+        compute(results, sums, Fragment<In, kPairs>{}...);
+      }
+      writer.write(results, offset);
+      offset += kRunColumns;
+      if (offset >= strip_.columns) break;
+      select_run<kRunColumns>(sums, all_sums, offset);
+    }
+    if constexpr (kResult + 1 < kResultCount<Epilogue>)
+      StripFinisher<Tile, Epilogue, kResult + 1>(arguments_, strip_).finish(all_sums, staging);
+  }
+
+ private:
+  using Result = ResultAt<Epilogue, kResult>;
+  using Pair = Packed<Result, 2>;
+  static constexpr int kColumns = Tile::kColumns / Product::kCount;
+
+  // A run lies within a box of the result. Its inputs, and the next one's, must fit in the registers that the sums and
+  // the arithmetic leave.
+  static constexpr int kRoom = 4 * (RegisterShares<Tile, Product::kGathers>::kOfConsumer - Tile::kColumns / 2 - 32);
+  template <int kPairs>
+  static constexpr bool kFits =
+      (0 + ... + (sizeof(Fragment<In, kPairs>) + sizeof(ReaderOf<In, Result, kPairs, kColumns>))) <= kRoom;
+  static constexpr int kBoxPairs = Tile::store_box_columns(Product::kCount, sizeof(Result)) / kPairColumns;
+  static constexpr int kPairs = smaller(kFits<8> ? 8 : kFits<4> ? 4 : 2, kBoxPairs);
+  static constexpr int kRunColumns = kPairs * kPairColumns;
+
+  using Writer = StripWriter<Tile, Epilogue, kResult, kPairs>;
+  using Sums = Accumulator[Product::kCount][4 * kPairs];
+
+  template <typename Input, int kAt>
+  struct Held {
+    ReaderOf<Input, Result, kPairs, kColumns> reader;
+  };
+  struct Readers : Held<In, kPosition>... {};
+
+  OPFORGE_DEVICE const Matrix& input(int position) const { return arguments_.task.output.inputs[position]; }
+
+  template <typename Input, int kAt>
+  OPFORGE_DEVICE auto& reader() {
+    return static_cast<Held<Input, kAt>&>(readers_).reader;
+  }
+
+  // A second product's sums are the upper half.
+  template <int kOffset>
+  static OPFORGE_DEVICE void copy_run(Sums& sums, const Accumulator* all_sums) {
+#pragma unroll
+    for (int i = 0; i < Product::kCount * 4 * kPairs; ++i)
+      sums[i / (4 * kPairs)][i % (4 * kPairs)] =
+          all_sums[(kOffset + i / (4 * kPairs) * kColumns) / 2 + i % (4 * kPairs)];
+  }
+
+  // Registers cannot be indexed.
+  template <int kOffset>
+  static OPFORGE_DEVICE void select_run(Sums& sums, const Accumulator* all_sums, int offset) {
+    if constexpr (kOffset < kColumns) {
+      if (kOffset + kRunColumns < kColumns && offset != kOffset)
+        return select_run<kOffset + kRunColumns>(sums, all_sums, offset);
+      copy_run<kOffset>(sums, all_sums);
+#pragma unroll
+      for (auto& each : sums) pin<4 * kPairs>(each);  // or the cases would be merged into one run-time index
+    }
+  }
+
+  OPFORGE_DEVICE void compute(Pair* results, const Sums& sums, const Fragment<In, kPairs>&... inputs) const {
+    const GemmOutput<Epilogue>& output = arguments_.task.output;
+#pragma unroll
+    for (int i = 0; i < 2 * kPairs; ++i) {
+      decltype(output.template compute<kResult>({}, inputs.at(0, 0, 0)...)) values[2];
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        values[j] = output.template compute<kResult>({sums[0][2 * i + j], sums[Product::kCount - 1][2 * i + j]},
+                                                     inputs.at(i / 2, i % 2, j)...);
+      }
+      results[i] = round_all_to<Result>(values);
+    }
+  }
+
+  const Arguments<Epilogue>& arguments_;
+  Strip strip_;
+  Readers readers_;
+};
+
+}  // namespace sm90
+}  // namespace opforge

@@ -1,0 +1,43 @@
+// A warp's part of a tile in the Hopper kernel, and how a run of its columns lies in shared memory.
+#pragma once
+
+#include "../kernels/families.h"
+#include "primitives.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+// What one warp holds of the result. It is finished a run of columns at a time.
+struct Strip {
+  BatchIndex batch;
+  int row;
+  int column;
+  int rows;  // from there to the result's end, or its group's
+  int columns;
+};
+
+// Of every 8 columns, a lane has one pair in each of two rows, 8 apart.
+constexpr int kPairColumns = 8;
+
+// The part of a warp's staging buffer that a run takes up.
+template <int kWidth>
+struct RunBuffer {
+  uint8_t* box;
+  int first_byte;
+
+  OPFORGE_DEVICE uint8_t* at(int line, int byte) const { return box + swizzled<kWidth>(line, first_byte + byte); }
+
+  // A lane's row of the four 8 x 8 matrices of 16-bit elements that start at this pair.
+  OPFORGE_DEVICE uint32_t matrix_row(int pair) const {
+    return shared_address(at(lane_index() % kPatchRows, 16 * pair + lane_index() / 16 * 16));
+  }
+
+  template <typename Pair>
+  OPFORGE_DEVICE Pair& own(int pair, int half) const {
+    const int byte = (4 * pair + lane_index() % 4) * sizeof(Pair);
+    return *reinterpret_cast<Pair*>(at(lane_index() / 4, byte) + half * 8 * kWidth);
+  }
+};
+
+}  // namespace sm90
+}  // namespace opforge
