@@ -1,5 +1,5 @@
 // The cost model that ranks the kernels for a product. It counts clock cycles, roughly: the constants are fitted to
-// an H200's and an H100's times for some 400 shapes, and only the order of the candidates matters.
+// an H200's and an H100's times for some 450 shapes, and only the order of the candidates matters.
 #pragma once
 
 #include "dot_layout.h"
@@ -31,10 +31,16 @@ inline int count_tiles(const GemmShape& shape, const ProductKind& kind, const Ke
   return down * kernel.cluster.area() * ceil_div(shape.n, tile.columns);
 }
 
-// Patches repeat an image's pixels, which come from DRAM once.
-inline double count_operand_bytes(const GemmShape& shape, const ProductKind& kind) {
-  const double rows = 1.0 * shape.m * (kind.ragged == Ragged::kNone ? shape.batches() : 1) +
-                      1.0 * shape.n * kind.products * (kind.ragged == Ragged::kSum ? 1 : shape.batches());
+// What memory must give. An operand that several clusters read costs somewhat more than its size, and patches repeat
+// an image's pixels, which come from DRAM once.
+inline double count_operand_bytes(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
+  const TileShape tile = result_tile_of(kernel, kind);
+  const auto read_by = [](int clusters) { return 1 + 0.3 * (1 - 1.0 / clusters); };
+  const bool has_ragged_rows = kind.ragged == Ragged::kRows;
+  const double a_rows = 1.0 * shape.m * (kind.ragged == Ragged::kNone ? shape.batches() : 1);
+  const double b_rows = 1.0 * shape.n * kind.products * (kind.ragged == Ragged::kSum ? 1 : shape.batches());
+  const double rows = a_rows * read_by(ceil_div(shape.n, tile.columns)) +
+                      b_rows * read_by(has_ragged_rows ? 1 : ceil_div(shape.m, tile.rows));
   return kind.reads_patches ? 0 : static_cast<double>(shape.k) * kind.operand_bytes * rows;
 }
 
@@ -56,32 +62,30 @@ inline double estimate_step(const Workload& workload, const ProductKind& kind, c
 
   const bool promotes_alone = kind.promotes && tile.rows == kGroupRows;
   const double multiplying =
-      tile.rows * (tile.columns + 12) / 32.0 + (promotes_alone ? 160 * ceil_div(tile.columns, 160) : 0);
+      tile.rows * (tile.columns + 22) / 32.0 + (promotes_alone ? 160 * ceil_div(tile.columns, 160) : 0);
   const double a_lines = kind.reads_patches ? 1.3 * tile.rows : smaller(tile.rows, round_up(m, 8));
   const double b_lines = workload.transposes_b ? round_up(tile.columns, kPanelLines) : tile.columns;
-  // Lines past the end are slow to fill with zeros, and a single wave waits for the blocks that have them.
-  const double zero_lines = waves <= 1 && m > tile.rows ? round_up(m, tile.rows) - m : 0;
-  const double taking = 1.5 * (a_lines + b_lines + 0.83 * zero_lines / kernel.cluster.columns);
+  const double taking = 1.7 * (a_lines + b_lines);
   const double giving = (a_lines / kernel.cluster.columns + b_lines / kernel.cluster.rows) * smaller(waves, 1.0) *
-                        (workload.straddles_lines ? 3.6 : 1.6);
+                        (workload.straddles_lines ? 3.6 : 1.5);
   const double boxes = workload.transposes_b ? larger(b_lines / kPanelLines / kernel.cluster.rows, 1.0) : 1;
-  return soft_maximum({multiplying, taking, giving, 85 * (1 + boxes)});
+  return soft_maximum({multiplying, taking, giving, 100 * (1 + boxes)});
 }
 
 inline double estimate_computing(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
                                  double waves, double steps) {
   const TileShape tile = kernel.tile;
   const bool is_sm90 = kernel.family == Family::kSm90;
-  const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1400;
+  const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1600;
   const bool cuts_a_box = tile.columns * 2 % store_line_bytes(tile.rows) != 0;  // as for a 16-bit result
   const double finishing = tile.area() * (workload.shape.n % 8 == 0 ? 1 : 1.5) *
-                               (tile.rows == 3 * kGroupRows && workload.shape.m > 2 * tile.rows ? 0.12 : 0.14) +
-                           (cuts_a_box ? 600 : 0);
+                               (tile.rows == 3 * kGroupRows && workload.shape.m > 2 * tile.rows ? 0.135 : 0.15) +
+                           (cuts_a_box ? 800 : 0);
 
   // The others run faster while some multiprocessors are idle.
-  const double rounds = waves <= 1 ? 1 : 0.79 * std::ceil(waves) + 0.21 * waves;
+  const double rounds = waves <= 1 ? 1 : 0.8 * std::ceil(waves) + 0.2 * waves;
   const bool takes_turns = is_sm90 && tile.rows == kGroupRows;
-  return takes_turns ? rounds * larger(looping + 200, finishing) + 2 * finishing : rounds * (looping + finishing);
+  return takes_turns ? rounds * larger(looping + 150, finishing) + 2 * finishing : rounds * (looping + finishing);
 }
 
 inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Rows rows, const ProductKind& kind, const Gpu& gpu,
@@ -102,7 +106,7 @@ inline double estimate_dot(const Workload& workload, const ProductKind& kind, co
   const double issuing = blocks * (90 * layout.warps + run * layout.runs);
   const double waiting = 600 * std::ceil(blocks * layout.warps / dot::kResidentWarps) *
                          ceil_div(layout.runs, layout.warps * dot::pieces_in_flight(kind.operand_bytes));
-  const double reading = count_operand_bytes(shape, kind) / (9 * gpu.multiprocessors);
+  const double reading = count_operand_bytes(shape, kind, kernel) / (10 * gpu.multiprocessors);
   return 2000 + soft_maximum({issuing, waiting, reading}) + (kernel.splits == 1 ? 0 : 2400 + 40 * kernel.splits);
 }
 
@@ -118,13 +122,13 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
   const double computing = estimate_computing(workload, kind, kernel, waves, steps);
 
   const double partial_bytes = static_cast<double>(shape.elements()) * kind.products * kind.accumulator_bytes * splits;
-  const double reducing = splits == 1 ? 0 : 3600 + 120 * splits + partial_bytes / (10 * multiprocessors);
+  const double reducing = splits == 1 ? 0 : 4000 + 90 * splits + partial_bytes / (10 * multiprocessors);
 
   // Blocks start early only on multiprocessors that the kernel before leaves free, and the next is often its like.
-  const double starting = (waves > 0.5 ? 1500 : 0) + 1400 * (kernel.cluster.area() - 1);
+  const double starting = (waves > 0.5 ? 1300 : 0) + 1000 * (kernel.cluster.area() - 1);
   const double repacking = workload.repacks && kernel.family != Family::kSimt ? 3500 : 0;
-  return soft_maximum({computing, count_operand_bytes(shape, kind) / (17 * multiprocessors)}) + starting + reducing +
-         repacking;
+  return soft_maximum({computing, count_operand_bytes(shape, kind, kernel) / (13 * multiprocessors)}) + starting +
+         reducing + repacking;
 }
 
 // The tail's blocks first fill the time in which the last wave before them leaves multiprocessors idle.
@@ -142,7 +146,7 @@ inline double estimate_with_tail(const Workload& workload, const ProductKind& ki
   const double tail_waves = 1.0 * count_tiles(tail.shape, kind, small) / gpu.multiprocessors;
   const double idle = body_cycles * (1 - body_waves / std::ceil(body_waves));
   const double hidden = smaller(idle / (tail_cycles * smaller(tail_waves, 1.0)), 1.0);
-  return body_cycles + tail_cycles * (1 - 0.7 * hidden) + 6000;
+  return body_cycles + tail_cycles * (1 - 0.6 * hidden) + 5000;
 }
 
 }  // namespace detail

@@ -17,12 +17,11 @@ OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int w
   const Arguments<Epilogue>& arguments = consumer.arguments;
   const GemmTask<Epilogue>& task = arguments.task;
   const Work& work = consumer.work;
-  if (Product::kRagged == Ragged::kRows && work.row + consumer.first_row >= work.group_end)
-    return pass_over_steps(consumer);
+  if (!consumer.is_needed()) return pass_over_steps(consumer);
 
   const int row = work.row + consumer.first_row + warp % 4 * kPatchRows;
   const int columns = smaller(arguments.tile.columns / Product::kCount, task.shape.n - work.column);
-  const int rows = arguments.finishes_in_registers && columns > 0 ? task.end_row(work) - row : 0;
+  const int rows = arguments.finishes_in_registers ? task.end_row(work) - row : 0;
   const Strip strip = {work.batch, row, work.column, rows, columns};
   Accumulator sums[Tile::kColumns / 2] = {};
   await_operands(arguments);
@@ -84,8 +83,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   extern __shared__ uint8_t unaligned[];
   uint8_t* shared = unaligned + (-shared_address(unaligned) & (kAlignment - 1));
   const uint32_t base = held_shared_address(shared);
-  const Ring ring = {base, base + kAlignment + Tile::kConsumerWarps * Tile::kWarpStagingBytes, memory.stage_bytes,
-                     memory.stages};
+  const Ring ring = {base, base + kAlignment, memory.stage_bytes, memory.stages};
   const int warp = warp_index();
 
   set_up(arguments, ring, warp);
@@ -101,7 +99,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
     if (is_paired) sync_cluster();
   } else {
     if constexpr (Registers::kAreMoved) grow_registers<Registers::kOfConsumer>();
-    consume(kernel, ring, warp - 4, {shared + kAlignment + (warp - 4) * Tile::kWarpStagingBytes});
+    consume(kernel, ring, warp - 4, {shared + kAlignment + Tile::kRingBytes + (warp - 4) * Tile::kWarpStagingBytes});
     if (is_paired) sync_cluster();
     // Whatever waits for this kernel then has both. The other blocks make room for those still to start.
     if (arguments.follows_sibling && blockIdx.x == gridDim.x - 1) await_previous_kernel();

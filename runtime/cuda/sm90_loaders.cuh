@@ -17,7 +17,7 @@ class MatrixLoader {
     const int first_line = static_cast<int>(blockIdx.x & (blocks - 1)) * operand.box_rows;
     first_byte_ = first_line * kLineBytes;
     lines_between_ = blocks * operand.box_rows;
-    row_ = row + first_line;
+    row_ = row - operand.lines_before(row) + first_line;
     elements_ahead_ = operand.transposed ? 0 : step_elements;
     lines_ahead_ = operand.transposed ? step_elements : 0;
     move_to(batch, k);

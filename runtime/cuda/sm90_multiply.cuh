@@ -20,12 +20,27 @@ struct Consumer {
   // Two warp groups share a tile, or have one each in turn: then one's epilogue runs beside the other's steps.
   bool takes_turns = Tile::kGroups == 2 && arguments.tile.rows == kGroupRows;
   int first_row = takes_turns ? 0 : group * kGroupRows;
-  uint32_t first_a = place_of(ring.first_stage + first_row * kLineBytes);
-  uint32_t first_b = place_of(ring.first_stage + arguments.tile.rows * kLineBytes);
+  uint32_t first_a = place_of(ring.first_stage + (lines_before_a() + first_row) * kLineBytes);
+  uint32_t first_b =
+      place_of(ring.first_stage + (arguments.tile.rows + arguments.b[0].lines_before(work.column)) * kLineBytes);
 
   // A stage is refilled by every block of the cluster, so a lane for each tells it that this warp has read it.
   bool releases = lane_index() < arguments.cluster.area();
   uint32_t first_empty = address_in_block(ring.barriers + kMostStages * kBarrierBytes, releases ? lane_index() : 0);
+
+  OPFORGE_DEVICE int lines_before_a() const {
+    if constexpr (Product::kReadsPatches || Product::kGathers) {
+      return 0;
+    } else {
+      return arguments.a.lines_before(work.row);
+    }
+  }
+
+  // Every warp group helps to trim a ragged sum.
+  OPFORGE_DEVICE bool is_needed() const {
+    return work.column < arguments.task.shape.n &&
+           (Product::kRagged == Ragged::kSum || work.row + first_row < arguments.task.end_row(work));
+  }
 
   OPFORGE_DEVICE bool has_steps() const {
     return (Product::kRagged != Ragged::kSum && !Product::kReadsPatches) || work.steps > 0;
@@ -177,7 +192,8 @@ OPFORGE_DEVICE void end_multiplying(Accumulator (&sums)[kSums], const Consumer<E
   if constexpr (Product::kCount == 2) part_products<Tile::kColumns>(sums, consumer.arguments.tile.columns);
 }
 
-// For a panel that lies past its group's end. The other warp group then has the tensor cores to itself.
+// For a warp group that lies past the result's end, or its group's. The others then have the tensor cores to
+// themselves.
 template <typename Epilogue, typename Tile>
 OPFORGE_DEVICE void pass_over_steps(const Consumer<Epilogue, Tile>& consumer) {
   Ring& ring = consumer.ring;

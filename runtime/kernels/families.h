@@ -18,12 +18,19 @@ struct alignas(64) TensorMap {
 
 struct Operand {
   TensorMap map;
+  int rows;
   int bytes;     // in a stage
   int box_rows;  // a panel's, if it is transposed
   bool transposed;
   bool is_shared;          // the blocks of a cluster take turns with its boxes, and load each for both
   bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
   bool has_inner_batches;
+
+  // TMA is slow to fill lines past the end with zeros. So a last tile is loaded from this many rows earlier, and read
+  // from as many lines into its stage.
+  OPFORGE_HOST_DEVICE int lines_before(int row) const {
+    return larger(smaller(row + bytes / kLineBytes - rows, row), 0) & (transposed ? -kPanelLines : -8);
+  }
 };
 
 struct PatchOperand {
@@ -35,7 +42,8 @@ struct PatchOperand {
   bool reverses_taps;
 };
 
-// Shared memory holds the barriers, then the warps' staging buffers, then the ring of stages.
+// Shared memory holds the barriers, then the ring of stages, then the warps' staging buffers. A last tile's
+// multiplications read on past their stage, into those buffers at most, for sums that are never stored.
 constexpr int kSharedBytes = 227 * 1024;
 constexpr int kAlignment = 1024;  // the swizzle repeats every eight lines
 constexpr int kBarrierBytes = 8;
@@ -89,6 +97,8 @@ struct Layout {
   static constexpr int kStoreLineBytes = store_line_bytes(kRows);
   static constexpr int kStoreBoxBytes = kPatchRows * kStoreLineBytes;
   static constexpr int kWarpStagingBytes = larger(2 * kStoreBoxBytes, 4 * kPatchElements);
+  static constexpr int kRingBytes = kSharedBytes - 2 * kAlignment - kConsumerWarps * kWarpStagingBytes;
+  static_assert(kRingBytes % kAlignment == 0 && kConsumerWarps * kWarpStagingBytes >= kColumns * kLineBytes);
 
   // A line, or the largest part of one that divides the tile.
   OPFORGE_HOST_DEVICE static constexpr int store_box_columns(int products, int result_bytes) {
@@ -96,8 +106,7 @@ struct Layout {
   }
 
   OPFORGE_HOST_DEVICE static constexpr Memory divide_memory(int stage_bytes) {
-    const int room = kSharedBytes - 2 * kAlignment - kConsumerWarps * kWarpStagingBytes;
-    return {stage_bytes, smaller(room / stage_bytes, kMostStages)};
+    return {stage_bytes, smaller(kRingBytes / stage_bytes, kMostStages)};
   }
 };
 

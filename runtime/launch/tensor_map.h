@@ -82,6 +82,7 @@ inline Operand describe_operand(const Device& device, const OperandPlan& plan, i
                               box_rows,
                               element_bytes == 4};
   return {encode_map(device, request, shape),
+          rows,
           round_up(share.rows, box_rows) * kLineBytes,
           box_rows,
           plan.transposed,

@@ -88,13 +88,13 @@ def test_a_chain_of_calls_sees_each_earlier_result(gpu, family):
     assert torch.equal(x, start.roll(100, 1))
 
 
-@pytest.mark.parametrize("shape", [(4096, 4104), (4104, 4096)], ids=str)
+@pytest.mark.parametrize("shape", [(4096, 4104), (4232, 4096)], ids=str)
 def test_a_tail_adds_once_and_is_seen_by_the_next_call(gpu, shape):
     """The last columns, or rows, are a second launch that starts before the first has ended."""
     if torch.cuda.get_device_properties().multi_processor_count != 132:
         pytest.skip("these shapes have a tail on 132 multiprocessors")
     m, n = shape
-    a, b = gpu.whole(bfloat16, m, 2048), gpu.whole(bfloat16, 2048, n)
+    a, b = gpu.whole(bfloat16, m, 4096), gpu.whole(bfloat16, n, 4096).T
     out = torch.zeros(m, n, device="cuda")
     assert len(kernels_run_by(lambda: gpu.dense.accumulate(out, a, b))) == 2
     assert torch.equal(out.double(), a.double() @ b.double())

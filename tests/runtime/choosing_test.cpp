@@ -57,17 +57,17 @@ TEST_CASE("few results take the dot kernel, unless a family is forced", "[runtim
 }
 
 TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]") {
-  CHECK(choose({{4096, 4104, 4096}, Family::kSm90}, {}).tail.first_column == 4096);
-  CHECK(choose({{4104, 4096, 4096}, Family::kSm90}, {}).tail.first_row == 4096);
-  CHECK_FALSE(choose(kSquare, {}).tail.exists());
   const Workload wide = {{4096, 4104, 4096}, Family::kSm90};
+  CHECK(choose(wide, {}).tail.first_column == 4096);
+  CHECK(choose({{4232, 4096, 4096}, Family::kSm90}, {}).tail.first_row == 4224);
+  CHECK_FALSE(choose(kSquare, {}).tail.exists());
   CHECK_FALSE(choose(wide, {{}, false, {{132, wide.shape, {Family::kSm90, {128, 256}, {2, 1}, 2}}}}).tail.exists());
 }
 
 TEST_CASE("a pin holds where it can be met, and leaves the rest to the model", "[runtime]") {
   CHECK(is_same(choose(kSquare, {{kUnlikely.tile, kUnlikely.cluster, kUnlikely.splits}}), kUnlikely));
   CHECK(choose(kSquare, {{{}, {1, 2}}}).tile == TileShape{128, 256});
-  CHECK(choose({{64, 64, 128}, Family::kSm90}, {{{}, {2, 1}, 50}}).splits == 2);
+  CHECK(choose({{64, 64, 128}, Family::kSm90}, {{{64, 64}, {2, 1}, 50}}).splits == 2);
   const KernelChoice older = choose({kSquare.shape, Family::kSm80}, {{kUnlikely.tile, kUnlikely.cluster}});
   CHECK(is_same(older, {Family::kSm80, {128, 128}}));
 }
