@@ -1,7 +1,7 @@
 """What is timed: an op of ops/, its inputs, and the PyTorch code that it competes with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -114,9 +114,11 @@ def _routed_swiglu(x: Tensor, tokens: Tensor, w: Tensor, offs: Tensor) -> Tensor
     return _silu_of_halves(torch._grouped_mm(x[tokens], w.mT, offs))
 
 
-def _grouped_case(name: str, peer_name: str, op: str, make: Callable[..., Any], peer: Callable[..., Any]) -> Case:
-    compiled = ("moe",) if peer_name == "torch.compile" else ()
-    return Case(name, peer_name, "experts", op, make, peer, ("moe",), compiled_groups=compiled, suite="grouped_gemm")
+def _grouped_case(
+    name: str, peer_name: str, op: str, make: Callable[..., Any], peer: Callable[..., Any], *, compiled: bool = False
+) -> Case:
+    case = Case(name, peer_name, "experts", op, make, peer, ("moe",), suite="grouped_gemm")
+    return replace(case, compiled_groups=case.groups) if compiled else case
 
 
 _LARGE = ("large",)
@@ -153,7 +155,7 @@ PRODUCTS = (
         _gradients,
         lambda x, grad, offs: torch._grouped_mm(x.T, grad, offs),
     ),
-    _grouped_case("routed-swiglu", "torch.compile", "routed_swiglu", _routed, _routed_swiglu),
+    _grouped_case("routed-swiglu", "torch.compile", "routed_swiglu", _routed, _routed_swiglu, compiled=True),
     _grouped_case("list", "torch.mm on each", "gemm_list", _listed, lambda a, b: list(map(torch.mm, a, b))),
 )
 

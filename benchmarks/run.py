@@ -35,11 +35,11 @@ def checked_op(library: str, op: str, inputs: Mapping[str, Any]) -> Any:
 
 
 def peers_of(eager: Callable[..., object], inputs: Inputs, *, compiles: bool) -> dict[str, Callable[..., object]]:
-    peers = {"eager": eager} if accepts(eager, inputs) else {}
-    if peers and compiles:
-        torch.compiler.reset()
-        peers["compiled"] = torch.compile(eager, dynamic=False, mode="max-autotune-no-cudagraphs")
-    return {name: peer for name, peer in peers.items() if accepts(peer, inputs)}
+    if not accepts(eager, inputs):
+        return {}
+    torch.compiler.reset()
+    compiled = torch.compile(eager, dynamic=False, mode="max-autotune-no-cudagraphs")
+    return {"eager": eager} | ({"compiled": compiled} if compiles and accepts(compiled, inputs) else {})
 
 
 def time_product(case: Case, shape: list[int], *, compiles: bool) -> dict[str, float]:

@@ -13,7 +13,9 @@ ProductKind kind_of(const Definition& definition, const Variant& variant) {
           .promotes = operand.operands == Operands::kFloat8 && variant.precision != Precision::kFast,
           .reads_patches = body.convolution.has_value(),
           .products = body.second_product ? 2 : 1,
-          .ragged = product.ragged == Ragged::kNone ? opforge::Ragged::kNone : opforge::Ragged::kRows,
+          .ragged = product.ragged == Ragged::kNone   ? opforge::Ragged::kNone
+                    : product.ragged == Ragged::kRows ? opforge::Ragged::kRows
+                                                      : opforge::Ragged::kSum,
           .gathers = !body.convolution && body.is_gathered(product.operands[0]),
           .is_listed = definition.signature.has_lists()};
 }

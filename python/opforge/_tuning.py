@@ -12,7 +12,7 @@ from typing import Any
 from ._errors import DescriptionError, OpforgeError
 from ._files import replace_file
 
-FAMILIES = ("sm90", "sm80", "simt")
+FAMILIES = ("sm90", "sm80", "simt")  # in the order of runtime/core/tiles.h
 
 _FORMAT = "opforge tuning"
 _VERSION = 1

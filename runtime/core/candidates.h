@@ -15,14 +15,12 @@ struct Candidate {
   double cycles;
 };
 
-// A transposed B lies in whole panels, which must leave no gap within a pair. The warp groups trim a ragged sum
-// together.
+// A transposed B lies in whole panels, which must leave no gap within a pair.
 inline bool suits_tile(const Workload& workload, const ProductKind& kind, const Instance& instance, TileShape tile) {
   if (!kind.has_tile(instance, tile)) return false;
   if (instance.family != Family::kSm90) return true;
   if (workload.transposes_a && !takes_transposed_a(instance.largest.rows, tile.columns)) return false;
-  if (kind.products == 2 && workload.transposes_b && tile.columns % (2 * kPanelLines) != 0) return false;
-  return kind.ragged != Ragged::kSum || tile.rows > kGroupRows;
+  return kind.products == 1 || !workload.transposes_b || tile.columns % (2 * kPanelLines) == 0;
 }
 
 inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {
@@ -66,7 +64,6 @@ inline std::array<Tail, 2> find_cuts(const GemmShape& shape, const ProductKind& 
 // Narrowed tiles get no tail, as they serve the same end.
 inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, const ProductKind& kind,
                                      const Gpu& gpu) {
-  constexpr Instance kOfTails = kInstances[0];
   KernelChoice kernel = best.kernel;
   const auto is_widest = [&](const Instance& each) { return each.largest == kernel.tile; };
   if (kernel.family != Family::kSm90 || kernel.splits > 1 || !kind.is_uniform() ||
@@ -75,9 +72,9 @@ inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, c
   }
   for (const Tail& cut : find_cuts(workload.shape, kind, gpu, kernel)) {
     if (cut.first_row + cut.first_column == 0) continue;
-    for (const int rows : {kGroupRows, kOfTails.largest.rows}) {
-      for (int columns = kTileWidthStep; columns < kOfTails.largest.columns; columns += kTileWidthStep) {
-        if (!suits_tile(workload, kind, kOfTails, {rows, columns})) continue;
+    for (const int rows : {kGroupRows, kMainInstance.largest.rows}) {
+      for (int columns = kTileWidthStep; columns < kMainInstance.largest.columns; columns += kTileWidthStep) {
+        if (!suits_tile(workload, kind, kMainInstance, {rows, columns})) continue;
         kernel.tail = {{rows, columns}, cut.first_row, cut.first_column};
         const double cycles = estimate_with_tail(workload, kind, gpu, kernel);
         if (cycles < best.cycles) best = {kernel, cycles};
@@ -97,7 +94,7 @@ inline int most_splits(const GemmShape& shape, const ProductKind& kind, Family f
 
 // Beyond these sizes it has no chance, and its counts might not fit an int.
 inline bool suits_dot_kernel(const GemmShape& shape, const ProductKind& kind) {
-  return kind.is_built_with({Family::kSimt, kDotTile}) && shape.k <= 1 << 30 && shape.elements() <= 1 << 20;
+  return kind.is_built_with({Family::kSimt, kDotTile}) && shape.k <= kMostCoordinate && shape.elements() <= 1 << 20;
 }
 
 inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,

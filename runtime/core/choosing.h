@@ -122,11 +122,12 @@ struct Chooser {
     const auto anew = [&] { return detail::choose_anew(workload, kind, gpu, tuning); };
     if (memory == nullptr || referee != nullptr) return anew();
     const GemmShape& shape = workload.shape;
-    return memory->recall({shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches,
-                           static_cast<int>(workload.family), workload.repacks, gpu.forced_family.has_value(),
-                           workload.transposes_a, workload.transposes_b, workload.straddles_lines,
-                           static_cast<int>(workload.rows), gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},
-                          anew);
+    return memory->recall(
+        {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, static_cast<int>(workload.family),
+         workload.repacks, gpu.forced_family.has_value(), workload.transposes_a, workload.transposes_b,
+         workload.straddles_lines, static_cast<int>(workload.spacing), gpu.multiprocessors,
+         reinterpret_cast<intptr_t>(&tuning)},
+        anew);
   }
 };
 

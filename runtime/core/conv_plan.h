@@ -122,10 +122,10 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const Chooser& chooser) {
   const bool is_empty = count_of(problem.positions) == 0 || count_of(problem.terms) == 0 ||
                         (gathers && problem.gather.table_rows == 0) || problem.slides[0].size == 0 ||
                         problem.slides[1].size == 0 || problem.slides[2].size == 0;
-  Family family = usable_family(gpu);
+  Family family = kind.best_within(usable_family(gpu));
   const bool has_no_taps = count_of(problem.terms) == 0 && !kind.sums_positions && problem.groups == 1 && !is_indexed;
-  const bool only_stores = has_no_taps && kind.on_tensor_cores && family == Family::kSm90;
-  if (!kind.on_tensor_cores || is_empty) family = Family::kSimt;
+  const bool only_stores = has_no_taps && family == Family::kSm90;
+  if (is_empty) family = Family::kSimt;
   const int64_t group_size = int64_t{problem.terms[3]} * problem.columns;
   const bool may_use_window = family != Family::kSimt && !kind.sums_positions && !is_indexed;
 

@@ -10,12 +10,13 @@ constexpr int kMostWarps = 8;
 constexpr int kResidentWarps = 16;  // on a multiprocessor
 
 // How both operands' rows lie, from best to worst.
-enum class Rows { kInWords, kDense, kStrided };
+enum class Spacing { kInWords, kDense, kStrided };
 
-OPFORGE_HOST_DEVICE Rows examine_rows(const Matrix& matrix, int64_t k, int element_bytes) {
-  if (matrix.column_stride != 1) return Rows::kStrided;
+OPFORGE_HOST_DEVICE Spacing examine_spacing(const Matrix& matrix, int64_t k, int element_bytes) {
+  if (matrix.column_stride != 1) return Spacing::kStrided;
   const int64_t lengths = k | matrix.row_stride | matrix.outer_stride | matrix.inner_stride;
-  return (reinterpret_cast<uint64_t>(matrix.data) | lengths * element_bytes) % 4 == 0 ? Rows::kInWords : Rows::kDense;
+  return (reinterpret_cast<uint64_t>(matrix.data) | lengths * element_bytes) % 4 == 0 ? Spacing::kInWords
+                                                                                      : Spacing::kDense;
 }
 
 OPFORGE_HOST_DEVICE constexpr int piece_elements(int element_bytes, bool reads_words) {
@@ -23,7 +24,9 @@ OPFORGE_HOST_DEVICE constexpr int piece_elements(int element_bytes, bool reads_w
 }
 
 // Of each row: as many as the registers hold.
-OPFORGE_HOST_DEVICE constexpr int pieces_in_flight(int element_bytes) { return element_bytes == 8 ? 1 : 3; }
+OPFORGE_HOST_DEVICE constexpr int pieces_in_flight(int element_bytes) {
+  return element_bytes == 8 ? 1 : element_bytes == 1 ? 2 : 3;
+}
 
 struct Layout {
   bool reads_words = false;
@@ -33,8 +36,8 @@ struct Layout {
   constexpr Layout() = default;
 
   // Each warp has a fixed cost, so blocks get no more than can all be resident.
-  OPFORGE_HOST_DEVICE constexpr Layout(Rows rows, int element_bytes, int length, int blocks_each)
-      : reads_words(rows == Rows::kInWords),
+  OPFORGE_HOST_DEVICE constexpr Layout(Spacing spacing, int element_bytes, int length, int blocks_each)
+      : reads_words(spacing == Spacing::kInWords),
         runs(ceil_div(length, 32 * piece_elements(element_bytes, reads_words))),
         warps(larger(
             smaller(ceil_div(runs, pieces_in_flight(element_bytes)), smaller(kResidentWarps / blocks_each, kMostWarps)),

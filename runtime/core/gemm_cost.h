@@ -17,7 +17,7 @@ struct Workload {
   bool transposes_a = false;
   bool transposes_b = false;
   bool straddles_lines = false;  // rows that do not start on a cache line make every load touch two
-  dot::Rows rows = dot::Rows::kStrided;
+  dot::Spacing spacing = dot::Spacing::kStrided;
 };
 
 namespace detail {
@@ -77,8 +77,10 @@ inline double estimate_computing(const Workload& workload, const ProductKind& ki
   const TileShape tile = kernel.tile;
   const bool is_sm90 = kernel.family == Family::kSm90;
   const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1600;
-  const bool cuts_a_box = tile.columns * 2 % store_line_bytes(tile.rows) != 0;  // as for a 16-bit result
-  const double finishing = tile.area() * (workload.shape.n % 8 == 0 ? 1 : 1.5) *
+  constexpr int kResultBytes = 2;  // the usual
+  const bool cuts_a_box = tile.columns * kResultBytes % store_line_bytes(tile.rows) != 0;
+  const bool is_aligned = workload.shape.n * kResultBytes % 16 == 0;
+  const double finishing = tile.area() * (is_aligned ? 1 : 1.5) *
                                (tile.rows == 3 * kGroupRows && workload.shape.m > 2 * tile.rows ? 0.135 : 0.15) +
                            (cuts_a_box ? 800 : 0);
 
@@ -88,9 +90,9 @@ inline double estimate_computing(const Workload& workload, const ProductKind& ki
   return takes_turns ? rounds * larger(looping + 150, finishing) + 2 * finishing : rounds * (looping + finishing);
 }
 
-inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Rows rows, const ProductKind& kind, const Gpu& gpu,
+inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Spacing spacing, const ProductKind& kind, const Gpu& gpu,
                                const KernelChoice& kernel) {
-  return {rows, kind.operand_bytes, ceil_div(static_cast<int>(shape.k), kernel.splits),
+  return {spacing, kind.operand_bytes, ceil_div(static_cast<int>(shape.k), kernel.splits),
           ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors)};
 }
 
@@ -98,11 +100,11 @@ inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Rows rows, const Pro
 inline double estimate_dot(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                            const KernelChoice& kernel) {
   const GemmShape& shape = workload.shape;
-  const dot::Layout layout = lay_out_dot(shape, workload.rows, kind, gpu, kernel);
+  const dot::Layout layout = lay_out_dot(shape, workload.spacing, kind, gpu, kernel);
   const double blocks = ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors);
   const int terms = kind.is_float ? dot::piece_elements(kind.operand_bytes, layout.reads_words) : 1;
-  const double run =
-      (16 + 18 * terms + 27 * static_cast<int>(workload.rows)) * (layout.reads_words && shape.m == 1 ? 0.25 : 1);
+  const double addressing = layout.reads_words ? 0 : workload.spacing == dot::Spacing::kDense ? 27 : 54;
+  const double run = (16 + 18 * terms + addressing) * (layout.reads_words && shape.m == 1 ? 0.25 : 1);
   const double issuing = blocks * (90 * layout.warps + run * layout.runs);
   const double waiting = 600 * std::ceil(blocks * layout.warps / dot::kResidentWarps) *
                          ceil_div(layout.runs, layout.warps * dot::pieces_in_flight(kind.operand_bytes));

@@ -97,8 +97,10 @@ inline void examine_operands(GemmPlan& plan, const GemmProblem& problem, const P
   copy_if_transposed(plan.second_b);
 }
 
-inline dot::Rows examine_rows(const GemmProblem& problem, const ProductKind& kind) {
-  const auto of = [&](const Matrix& matrix) { return dot::examine_rows(matrix, problem.shape.k, kind.operand_bytes); };
+inline dot::Spacing examine_spacing(const GemmProblem& problem, const ProductKind& kind) {
+  const auto of = [&](const Matrix& matrix) {
+    return dot::examine_spacing(matrix, problem.shape.k, kind.operand_bytes);
+  };
   return std::max({of(problem.a), of(problem.b), of(kind.products == 2 ? problem.second_b : problem.b)});
 }
 
@@ -107,13 +109,13 @@ inline dot::Rows examine_rows(const GemmProblem& problem, const ProductKind& kin
 // TMA takes no empty axis, and 32-bit coordinates.
 inline Family family_for(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
   const Family family = kind.best_within(usable_family(gpu));
-  const auto fits = [](int64_t size) { return size > 0 && size <= (1 << 30); };
+  const auto fits = [](int64_t size) { return size > 0 && size <= kMostCoordinate; };
   return fits(problem.shape.k) && fits(rows_of_a(problem, kind)) ? family : Family::kSimt;
 }
 
 inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
   Workload workload = {problem.shape, family_for(problem, kind, gpu)};
-  workload.rows = detail::examine_rows(problem, kind);
+  workload.spacing = detail::examine_spacing(problem, kind);
   if (workload.family == Family::kSimt) return workload;
   GemmPlan trial;
   detail::examine_operands(trial, problem, kind);
@@ -169,7 +171,7 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   plan.b = {problem.b};
   plan.second_b = {problem.second_b};
   if (kernel.tile == kDotTile) {
-    plan.dot = detail::lay_out_dot(shape, detail::examine_rows(problem, kind), kind, gpu, kernel);
+    plan.dot = detail::lay_out_dot(shape, detail::examine_spacing(problem, kind), kind, gpu, kernel);
   } else if (kernel.family != Family::kSimt) {
     detail::examine_operands(plan, problem, kind);
     const auto a_rows = static_cast<int>(rows_of_a(problem, kind));

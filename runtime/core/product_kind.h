@@ -70,9 +70,11 @@ struct ProductKind {
     return rows <= 128 || (rows == 192 ? is_uniform() && !gathers && !promotes && products == 1 : reads_patches);
   }
 
+  // On Hopper, two warp groups trim a ragged sum together.
   constexpr bool has_tile(const Instance& instance, TileShape tile) const {
-    return is_built_with(instance) && instance.computes(tile) &&
-           (instance.family != Family::kSm90 || tile.columns % width_step(is_listed, products) == 0);
+    if (!is_built_with(instance) || !instance.computes(tile)) return false;
+    return instance.family != Family::kSm90 ||
+           (tile.columns % width_step(is_listed, products) == 0 && (ragged != Ragged::kSum || tile.rows > kGroupRows));
   }
 };
 

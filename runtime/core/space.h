@@ -80,9 +80,8 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
   space.data[kOutSlot] = out.data;
   space.element_bytes[kOutSlot] = out.element_bytes;
   space.axes.resize(rank);
-  const auto result_axis = [&](size_t number) -> Axis& {
-    return space.axes[rank - 1 - number];
-  };  // seldom need sorting
+  // Last first, so that they seldom need sorting.
+  const auto result_axis = [&](size_t number) -> Axis& { return space.axes[rank - 1 - number]; };
   for (int axis = 0; axis < rank; ++axis) {
     result_axis(axis).size = out.sizes[out.rank - rank + axis];
     result_axis(axis).strides[kOutSlot] = out.strides[out.rank - rank + axis];

@@ -52,10 +52,19 @@ OPFORGE_HOST_DEVICE constexpr int width_step(bool is_listed, int products) {
 // stage.
 OPFORGE_HOST_DEVICE constexpr int store_line_bytes(int rows) { return rows == 3 * kGroupRows ? 64 : 128; }
 
+// Every op that runs on Hopper has it, so it also computes tails.
+constexpr Instance kMainInstance = {Family::kSm90, {128, 256}};
+
 // Each costs build time in every op that has it. Hopper's come first.
 constexpr Instance kInstances[] = {
-    {Family::kSm90, {128, 256}}, {Family::kSm90, {192, 192}}, {Family::kSm90, {256, 64}}, {Family::kSm80, {128, 128}},
-    {Family::kSm80, {64, 128}},  {Family::kSimt, {128, 128}}, {Family::kSimt, {32, 128}}, {Family::kSimt, kDotTile},
+    kMainInstance,
+    {Family::kSm90, {192, 192}},
+    {Family::kSm90, {256, 64}},
+    {Family::kSm80, {128, 128}},
+    {Family::kSm80, {64, 128}},
+    {Family::kSimt, {128, 128}},
+    {Family::kSimt, {32, 128}},
+    {Family::kSimt, kDotTile},
 };
 
 // Hopper's blocks may run in pairs. One above the other, they share their loads of B; side by side, those of A.

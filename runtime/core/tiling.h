@@ -19,6 +19,9 @@ struct Work {
   int k_origin = 0;  // where step 0 starts
 };
 
+// What tensor-core kernels and the dot kernel can count to, along K or down a table.
+constexpr int kMostCoordinate = 1 << 30;
+
 // A band of tiles has at most this many rows.
 constexpr int kBandRows = 2048;
 
@@ -88,6 +91,9 @@ class TileSchedule {
 constexpr int kLineBytes = 128;
 constexpr int kPanelLines = kGroupRows;
 constexpr int kPanelBytes = kPanelLines * kLineBytes;
+
+template <typename T>
+constexpr int kInLine = kLineBytes / sizeof(T);
 
 // The hardware's swizzle for lines of 128, 64 or 32 bytes: the same 16 bytes of eight lines fall in different banks.
 template <int kWidth = kLineBytes>

@@ -63,7 +63,8 @@ OPFORGE_DEVICE simt::Word<T> word_of(const Packed<T, kCount>& piece, int index) 
   }
 }
 
-// Each lane has several pieces of every row in flight. A pair's second product has the upper half of the columns.
+// Each lane has several pieces of every row in flight, and asks for the next as soon as it has used one. A pair's
+// second product has the upper half of the columns.
 template <bool kByWord, int kUsedRows, typename Epilogue, typename Sum>
 OPFORGE_DEVICE void multiply(Sum (&sums)[kWarpSize], const Gemm<Epilogue>& arguments, const Work& work) {
   using Product = typename Epilogue::Product;
@@ -97,7 +98,6 @@ OPFORGE_DEVICE void multiply(Sum (&sums)[kWarpSize], const Gemm<Epilogue>& argum
 #pragma unroll
   for (int i = 0; i < kInFlight; ++i) read(i);
 
-    // A piece's registers are refilled as soon as it has been used.
 #pragma unroll 1
   while (left > 0) {
     left -= round;

@@ -75,17 +75,16 @@ OPFORGE_DEVICE void run(const FindSpans<kRaggedRows>& arguments) {
 // be NaN, so this is done to both operands.
 template <typename T, int kThreads>
 OPFORGE_DEVICE void trim_panels(uint32_t panels, int lines, bool transposed, int first, int end, int thread) {
-  using Piece = Packed<uint32_t, 4>;
   constexpr int kBytes = sizeof(T);
   constexpr int kLineStep = kThreads / kLineChunks;
   const int own_line = thread / kLineChunks;
   const int byte = thread % kLineChunks * 16;
-  auto* pieces = static_cast<Piece*>(__cvta_shared_to_generic(panels + swizzled(own_line, byte)));
+  auto* chunks = static_cast<Chunk*>(__cvta_shared_to_generic(panels + swizzled(own_line, byte)));
   if (kBytes == 2 && transposed) {
 #pragma unroll 2
     for (int line = 0; line < lines; line += kLineStep) {
       const int k = own_line + line % kPanelLines;
-      if (k < first || k >= end) pieces[line * kLineChunks] = {};
+      if (k < first || k >= end) chunks[line * kLineChunks] = {};
     }
     return;
   }
@@ -95,13 +94,13 @@ OPFORGE_DEVICE void trim_panels(uint32_t panels, int lines, bool transposed, int
   if (low <= 0 && high >= 16) return;
 #pragma unroll 2
   for (int line = 0; line < lines; line += kLineStep) {
-    Piece kept = pieces[line * kLineChunks];
+    Chunk kept = chunks[line * kLineChunks];
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       const auto below = [&](int limit) { return __funnelshift_lc(~0U, 0, 8 * larger(limit - 4 * word, 0)); };
       kept.words[word] &= below(high) & ~below(low);
     }
-    pieces[line * kLineChunks] = kept;
+    chunks[line * kLineChunks] = kept;
   }
 }
 

@@ -125,15 +125,12 @@ class RuntimeLauncher {
   static const Device& select(int index) {
     static std::mutex mutex;
     static std::optional<Device> known[kMaxDevices];
-    static thread_local int selected = -1;
-    if (index == selected) return *known[index];
     if (index >= kMaxDevices) fail({"GPUs numbered ", std::to_string(kMaxDevices), " and above are not supported"});
 
     // The device is current already, but a new thread has no context until it asks; the driver's calls need one.
     check_cuda(cudaSetDevice(index), "select the GPU");
     const std::lock_guard<std::mutex> lock(mutex);
     if (!known[index]) known[index] = examine_device(index);
-    selected = index;
     return *known[index];
   }
 

@@ -27,7 +27,7 @@ OPFORGE_DEVICE Word<T> to_word(const T (&elements)[kCount]) {
 }
 
 template <typename T>
-constexpr int kStepElements = kSimtStepWords*(kIsFloat<T> ? 1 : 4);
+constexpr int kStepElements = simt_step_elements(kIsFloat<T>);
 
 OPFORGE_HOST_DEVICE constexpr int pitch_of(int tile_rows) { return tile_rows + 4; }
 

@@ -55,7 +55,7 @@ OPFORGE_DEVICE void multiply_step(Accumulator (&sums)[kSums], const Arguments<Ep
 template <typename Tile, typename Epilogue>
 OPFORGE_DEVICE void trim_first_step(const Arguments<Epilogue>& arguments, const Work& work, uint32_t stage) {
   using T = typename Epilogue::Product::A;
-  constexpr int kStepElements = kLineBytes / sizeof(T);
+  constexpr int kStepElements = kInLine<T>;
   const int first = work.group_first - work.k_origin;
   if (first == 0) return;
   trim_panels<T, Tile::kThreads>(stage, Tile::kAPanels * kPanelLines, arguments.a.transposed, first, kStepElements,

@@ -42,7 +42,7 @@ class PanelLoader {
   }
 
  private:
-  static constexpr int kStepElements = kLineBytes / sizeof(T);
+  static constexpr int kStepElements = kInLine<T>;
 
   OPFORGE_DEVICE bool transposed() const { return sizeof(T) == 2 && operand_.transposed; }
 
@@ -60,7 +60,7 @@ class GatherLoader {
  public:
   OPFORGE_DEVICE GatherLoader(const GatheredOperand& operand, const Work& work, int first_row, int rows, int k)
       : table_(operand.matrix.table.data),
-        next_k_(work.first_step * (kLineBytes / sizeof(T)) + threadIdx.x % 8 * 16 / sizeof(T)),
+        next_k_(work.first_step * (kInLine<T>)+threadIdx.x % 8 * 16 / sizeof(T)),
         k_(k) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
@@ -77,7 +77,7 @@ class GatherLoader {
       const int bytes = rows_[i] != nullptr ? elements * sizeof(T) : 0;
       copy_async(destination + i * kLineStep * kLineBytes, bytes > 0 ? rows_[i] + next_k_ : table_, bytes);
     }
-    next_k_ += kLineBytes / sizeof(T);
+    next_k_ += kInLine<T>;
   }
 
  private:
@@ -129,7 +129,7 @@ class PatchLoader {
   using T = typename Product::A;
   static constexpr bool kTransposed = Product::kSumsPositions;
   static constexpr int kChunkElements = 16 / sizeof(T);
-  static constexpr int kStepElements = kLineBytes / sizeof(T);
+  static constexpr int kStepElements = kInLine<T>;
   static constexpr int kLineStep = kThreads / 8;
   static constexpr int kFixed = kTransposed ? kPanels : kPanels * kPanelLines / kLineStep;
 

@@ -68,7 +68,7 @@ OPFORGE_DEVICE void set_up(const Arguments<Epilogue>& arguments, const Ring& rin
   if (warp == 0 && is_elected() && (!Epilogue::Product::kReadsPatches || arguments.task.shape.k > 0)) {
     if constexpr (!Epilogue::Product::kGathers) prefetch_map(arguments.a.map);
     for (const Operand& b : arguments.b) prefetch_map(b.map);
-    if (arguments.finishes_in_registers && has_result_maps(arguments)) prefetch_map(arguments.results[0]);
+    if (arguments.has_result_maps) prefetch_map(arguments.results[0]);
   }
 }
 

@@ -100,12 +100,12 @@ class RowCopier {
 
   OPFORGE_DEVICE void copy_step(uint32_t panel, int step, int k) const {
     const int byte = lane_index() % 8 * 16;
-    const int first = step * (kLineBytes / int{sizeof(T)}) + byte / int{sizeof(T)};
+    const int first = step * kInLine<T> + byte / int{sizeof(T)};
     const int bytes = smaller<int>(larger(k - first, 0), 16 / sizeof(T)) * sizeof(T);
     const auto* column = reinterpret_cast<const uint8_t*>(static_cast<const T*>(table_.data) + (bytes > 0 ? first : 0));
     const uint32_t places[2] = {panel + swizzled(lane_index() / 8, byte), panel + swizzled(lane_index() / 8 + 4, byte)};
     // One warp must keep up with the tensor cores, and a copy of part of 16 bytes takes three times the instructions.
-    if ((step + 1) * (kLineBytes / int{sizeof(T)}) <= k) {
+    if ((step + 1) * kInLine<T> <= k) {
       copy_rows<true>(places, column, bytes);
     } else {
       copy_rows<false>(places, column, bytes);
@@ -174,7 +174,7 @@ class PatchLoader {
   }
 
  private:
-  static constexpr int kStepElements = kLineBytes / sizeof(typename Product::A);
+  static constexpr int kStepElements = kInLine<typename Product::A>;
 
   OPFORGE_DEVICE void move_to(int position) {
     const Odometer::Digits digits = operand_.patches.positions[position];

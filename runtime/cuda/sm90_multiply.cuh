@@ -63,7 +63,7 @@ struct Consumer {
 
   OPFORGE_DEVICE void trim_step(int step) const {
     using T = typename Product::A;
-    constexpr int kStepElements = kLineBytes / sizeof(T);
+    constexpr int kStepElements = kInLine<T>;
     constexpr int kThreads = Tile::kConsumerWarps * kWarpSize;
     const int k = work.k_origin + step * kStepElements;
     if (k >= work.group_first && k + kStepElements <= work.group_end) return;

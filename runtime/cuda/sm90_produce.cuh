@@ -7,9 +7,8 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-// The warps before these load a B each.
+// The warps before it load a B each. The one after it prefetches inputs, or has a gathered A's second panel.
 constexpr int kWarpOfA = 2;
-constexpr int kWarpOfInputs = 3;  // or of a gathered A's second panel
 
 template <typename Epilogue, typename... In, int... kPosition>
 OPFORGE_DEVICE bool prefetches_inputs(InputList<In...>, Indices<kPosition...>, const Arguments<Epilogue>& arguments) {
@@ -46,7 +45,7 @@ OPFORGE_DEVICE void load_steps(const Arguments<Epilogue>& arguments, Loader& loa
 template <typename Epilogue, typename Tile>
 OPFORGE_DEVICE void produce_a(const Gemm<Epilogue, Tile>& kernel, Ring ring) {
   using Product = typename Epilogue::Product;
-  constexpr int kStepElements = kLineBytes / sizeof(typename Product::A);
+  constexpr int kStepElements = kInLine<typename Product::A>;
   for_each_tile(kernel, [&](const Arguments<Epilogue>& arguments, const Work& work) {
     if constexpr (Product::kReadsPatches) {
       PatchLoader<Product, Tile::kGroups> loader(arguments.a, work);
@@ -67,7 +66,7 @@ struct NoLoader {
 template <typename Epilogue, typename Tile>
 OPFORGE_DEVICE void produce_b(const Gemm<Epilogue, Tile>& kernel, Ring ring, int number) {
   using Product = typename Epilogue::Product;
-  constexpr int kStepElements = kLineBytes / sizeof(typename Product::A);
+  constexpr int kStepElements = kInLine<typename Product::A>;
   bool has_b = false;
   for_each_tile(kernel, [&](const Arguments<Epilogue>& arguments, const Work& work) {
     const Operand& b = arguments.b[Product::kCount == 1 ? 0 : number];
@@ -88,8 +87,8 @@ OPFORGE_DEVICE void produce_b(const Gemm<Epilogue, Tile>& kernel, Ring ring, int
 
 template <typename Epilogue, typename Tile>
 OPFORGE_DEVICE void gather(const Gemm<Epilogue, Tile>& kernel, Ring ring, int panel) {
-  await_previous_kernel();
   for_each_tile(kernel, [&](const Arguments<Epilogue>& arguments, const Work& work) {
+    await_operands(arguments);
     const GemmTask<Epilogue>& task = arguments.task;
     const RowCopier<typename Epilogue::Product::A> rows(arguments.a.matrix, work.batch, work.row + panel * kPanelLines,
                                                         task.end_row(work));
@@ -109,7 +108,7 @@ constexpr int kRowsPrefetched = 8;  // at a time, by four lanes each
 template <typename In>
 OPFORGE_DEVICE void prefetch_rows(const Matrix& input, const Work& work, int row, int columns) {
   using T = typename In::Element;
-  constexpr int kLineElements = kLineBytes / sizeof(T);
+  constexpr int kLineElements = kInLine<T>;
   const int end = kIsPerElement<In> && input.data != nullptr ? columns : 0;
 #pragma unroll 1
   for (int column = lane_index() % 4 * kLineElements; column < end; column += 4 * kLineElements)

@@ -13,11 +13,6 @@ struct Staging {
   int turn = 0;  // which of the warp's buffers is in use
 };
 
-template <typename Epilogue>
-OPFORGE_DEVICE bool has_result_maps(const Arguments<Epilogue>& arguments) {
-  return Epilogue::Product::kReadsPatches ? arguments.task.output.has_even_rows() : arguments.has_aligned_results;
-}
-
 // Takes one result of a strip, in runs of `kPairs`.
 template <typename Tile, typename Epilogue, int kResult, int kPairs>
 class StripWriter {
@@ -28,7 +23,7 @@ class StripWriter {
   // TMA writes a whole box of evenly spaced rows, which may not reach over the next group or the next tile.
   OPFORGE_DEVICE StripWriter(const Arguments<Epilogue>& arguments, const Strip& strip, Staging& staging)
       : arguments_(arguments), strip_(strip), staging_(staging) {
-    const bool has_boxes = has_result_maps(arguments) && (!kRaggedRows || strip.rows >= kPatchRows);
+    const bool has_boxes = arguments.has_result_maps && (!kRaggedRows || strip.rows >= kPatchRows);
     end_of_boxes_ = !has_boxes                                              ? 0
                     : strip.column + strip.columns < arguments.task.shape.n ? strip.columns
                                                                             : Tile::kColumns;
@@ -85,8 +80,9 @@ class StripWriter {
                               strip_.batch.outer};
       if (is_elected()) store_box(arguments_.results[kResult], at, shared_address(buffer()));
     } else {
+      // A convolution's rows are aligned here, but may be uneven.
       __syncwarp();
-      if (Product::kReadsPatches || arguments_.has_aligned_results) {
+      if (Product::kReadsPatches || arguments_.has_result_maps) {
         store_chunks(offset);
       } else {
         store_elements(offset);

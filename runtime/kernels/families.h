@@ -27,7 +27,7 @@ struct Operand {
   bool has_inner_batches;
 
   // TMA is slow to fill lines past the end with zeros. So a last tile is loaded from this many rows earlier, and read
-  // from as many lines into its stage.
+  // from as many lines into its stage. It is the same for both Bs of a pair.
   OPFORGE_HOST_DEVICE int lines_before(int row) const {
     return larger(smaller(row + bytes / kLineBytes - rows, row), 0) & (transposed ? -kPanelLines : -8);
   }
@@ -73,7 +73,7 @@ struct Arguments {
   bool keeps_b;  // each stage always holds the same step of B, which is loaded once
   bool follows_sibling;
   bool finishes_in_registers;
-  bool has_aligned_results;
+  bool has_result_maps;
 };
 
 template <typename In>

@@ -67,9 +67,9 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   arguments.keeps_b = keeps_b;
   arguments.finishes_in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);
   arguments.follows_sibling = plan.follows_sibling;
-  arguments.has_aligned_results = has_aligned_results(task.output, shape);
-  if (!arguments.finishes_in_registers || !arguments.has_aligned_results || !task.output.has_even_rows())
-    return arguments;
+  arguments.has_result_maps =
+      arguments.finishes_in_registers && task.output.has_even_rows() && has_aligned_results(task.output, shape);
+  if (!arguments.has_result_maps) return arguments;
   for_each_result<Epilogue>([&](auto nth) {
     constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
     const int line_bytes = Tile::store_box_columns(kKind.products, kBytes) * kBytes;

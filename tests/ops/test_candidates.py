@@ -108,6 +108,17 @@ def test_float32_in_every_layout(gpu, shape):
     check_each(gpu, "dense.bmm_tf32", a, b)
 
 
+def test_each_kind_of_product_a_little_past_whole_waves(gpu):
+    """On Hopper, several of their candidates have tails, of rows or of columns."""
+    m, n, k = 4231, 1032, 1024
+    x, w = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, n, k)
+    check_each(gpu, "dense.linear_gelu", x, w, gpu.whole(bfloat16, n), gpu.whole(bfloat16, m, n))
+    check_each(gpu, "gated.swiglu_stacked", x, gpu.whole(bfloat16, 1040, k))
+    check_each(gpu, "windows.routed", x, torch.randint(m, (m,), device="cuda"), w, gpu.whole(float32, m, 1))
+    image, filters = gpu.whole(float16, 4, 33, 32, 128).movedim(-1, 1), gpu.whole(float16, n, 3, 3, 128).movedim(-1, 1)
+    check_each(gpu, "conv.conv2d", image, filters, None, [1, 1], [1, 1])
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_paired_and_grouped_products(gpu, family, layout):
     m, n, k = 1100, 520, 200
