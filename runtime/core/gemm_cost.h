@@ -36,11 +36,11 @@ inline int count_tiles(const GemmShape& shape, const ProductKind& kind, const Ke
 inline double count_operand_bytes(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
   const TileShape tile = result_tile_of(kernel, kind);
   const auto read_by = [](int clusters) { return 1 + 0.3 * (1 - 1.0 / clusters); };
-  const bool has_ragged_rows = kind.ragged == Ragged::kRows;
+  const int rows_for_b = kind.ragged == Ragged::kRows ? ceil_div(shape.m, shape.inner_batches) : shape.m;
   const double a_rows = 1.0 * shape.m * (kind.ragged == Ragged::kNone ? shape.batches() : 1);
   const double b_rows = 1.0 * shape.n * kind.products * (kind.ragged == Ragged::kSum ? 1 : shape.batches());
-  const double rows = a_rows * read_by(ceil_div(shape.n, tile.columns)) +
-                      b_rows * read_by(has_ragged_rows ? 1 : ceil_div(shape.m, tile.rows));
+  const double rows =
+      a_rows * read_by(ceil_div(shape.n, tile.columns)) + b_rows * read_by(ceil_div(rows_for_b, tile.rows));
   return kind.reads_patches ? 0 : static_cast<double>(shape.k) * kind.operand_bytes * rows;
 }
 
@@ -84,8 +84,10 @@ inline double estimate_computing(const Workload& workload, const ProductKind& ki
                                (tile.rows == 3 * kGroupRows && workload.shape.m > 2 * tile.rows ? 0.135 : 0.15) +
                            (cuts_a_box ? 800 : 0);
 
-  // The others run faster while some multiprocessors are idle.
-  const double rounds = waves <= 1 ? 1 : 0.8 * std::ceil(waves) + 0.2 * waves;
+  // The others run faster while some multiprocessors are idle. Only the device knows how full a grouped product's last
+  // wave is.
+  const double whole_waves = kind.ragged == Ragged::kRows ? waves + 0.5 : std::ceil(waves);
+  const double rounds = waves <= 1 ? 1 : 0.8 * whole_waves + 0.2 * waves;
   const bool takes_turns = is_sm90 && tile.rows == kGroupRows;
   return takes_turns ? rounds * larger(looping + 150, finishing) + 2 * finishing : rounds * (looping + finishing);
 }

@@ -64,6 +64,12 @@ TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]")
   CHECK_FALSE(choose(wide, {{}, false, {{132, wide.shape, {Family::kSm90, {128, 256}, {2, 1}, 2}}}}).tail.exists());
 }
 
+TEST_CASE("groups of several tiles' rows take the tall tile, which reads each B less often", "[runtime]") {
+  const Chooser chooser = {ProductKind::of<Grouped<Half, Ragged::kRows>>(), kHopper, {}};
+  CHECK(chooser.choose({{16384, 1408, 2048, 1, 64}, Family::kSm90}).tile.rows == 128);
+  CHECK(chooser.choose({{512, 1536, 2048, 1, 128}, Family::kSm90}).tile.rows == 64);
+}
+
 TEST_CASE("a pin holds where it can be met, and leaves the rest to the model", "[runtime]") {
   CHECK(is_same(choose(kSquare, {{kUnlikely.tile, kUnlikely.cluster, kUnlikely.splits}}), kUnlikely));
   CHECK(choose(kSquare, {{{}, {1, 2}}}).tile == TileShape{128, 256});
