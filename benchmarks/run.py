@@ -37,9 +37,11 @@ def checked_op(library: str, op: str, inputs: Mapping[str, Any]) -> Any:
 def peers_of(eager: Callable[..., object], inputs: Inputs, *, compiles: bool) -> dict[str, Callable[..., object]]:
     if not accepts(eager, inputs):
         return {}
+    if not compiles:
+        return {"eager": eager}
     torch.compiler.reset()
     compiled = torch.compile(eager, dynamic=False, mode="max-autotune-no-cudagraphs")
-    return {"eager": eager} | ({"compiled": compiled} if compiles and accepts(compiled, inputs) else {})
+    return {"eager": eager} | ({"compiled": compiled} if accepts(compiled, inputs) else {})
 
 
 def time_product(case: Case, shape: list[int], *, compiles: bool) -> dict[str, float]:

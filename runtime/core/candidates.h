@@ -61,22 +61,24 @@ inline std::array<Tail, 2> find_cuts(const GemmShape& shape, const ProductKind& 
   return {Tail{{}, cut(shape.m, covered.rows), 0}, Tail{{}, 0, cut(shape.n, covered.columns)}};
 }
 
-// Narrowed tiles get no tail, as they serve the same end.
+// The search is slow, so it is made only for a tile that is the largest of some instance, of any family.
 inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, const ProductKind& kind,
                                      const Gpu& gpu) {
   KernelChoice kernel = best.kernel;
-  const auto is_widest = [&](const Instance& each) { return each.largest == kernel.tile; };
+  const auto has_as_largest = [&](const Instance& each) { return each.largest == kernel.tile; };
   if (kernel.family != Family::kSm90 || kernel.splits > 1 || !kind.is_uniform() ||
-      std::none_of(std::begin(kInstances), std::end(kInstances), is_widest)) {
+      std::none_of(std::begin(kInstances), std::end(kInstances), has_as_largest)) {
     return best;
   }
   for (const Tail& cut : find_cuts(workload.shape, kind, gpu, kernel)) {
     if (cut.first_row + cut.first_column == 0) continue;
+    kernel.tail = cut;
+    const BodyCost body = estimate_body(workload, kind, gpu, kernel);
     for (const int rows : {kGroupRows, kMainInstance.largest.rows}) {
       for (int columns = kTileWidthStep; columns < kMainInstance.largest.columns; columns += kTileWidthStep) {
         if (!suits_tile(workload, kind, kMainInstance, {rows, columns})) continue;
-        kernel.tail = {{rows, columns}, cut.first_row, cut.first_column};
-        const double cycles = estimate_with_tail(workload, kind, gpu, kernel);
+        kernel.tail.tile = {rows, columns};
+        const double cycles = estimate_with_tail(workload, kind, gpu, body, kernel.tail);
         if (cycles < best.cycles) best = {kernel, cycles};
       }
     }

@@ -135,22 +135,29 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
          reducing + repacking;
 }
 
-// The tail's blocks first fill the time in which the last wave before them leaves multiprocessors idle.
-inline double estimate_with_tail(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
-                                 const KernelChoice& kernel) {
-  const KernelChoice small = {kernel.family, kernel.tail.tile};
-  Workload body = workload;
-  Workload tail = workload;
-  body.shape = kernel.tail.body_of(workload.shape);
-  tail.shape = kernel.tail.cut_from(workload.shape);
-  tail.repacks = false;
-  const double body_cycles = estimate_cycles(body, kind, gpu, kernel);
-  const double tail_cycles = estimate_cycles(tail, kind, gpu, small);
-  const double body_waves = 1.0 * count_tiles(body.shape, kind, kernel) / gpu.multiprocessors;
-  const double tail_waves = 1.0 * count_tiles(tail.shape, kind, small) / gpu.multiprocessors;
-  const double idle = body_cycles * (1 - body_waves / std::ceil(body_waves));
-  const double hidden = smaller(idle / (tail_cycles * smaller(tail_waves, 1.0)), 1.0);
-  return body_cycles + tail_cycles * (1 - 0.6 * hidden) + 5000;
+// The launch before a tail, which is the same whatever tile the tail takes.
+struct BodyCost {
+  double cycles;
+  double idle;  // in which its last wave leaves multiprocessors free
+};
+
+inline BodyCost estimate_body(Workload workload, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {
+  workload.shape = kernel.tail.body_of(workload.shape);
+  const double cycles = estimate_cycles(workload, kind, gpu, kernel);
+  const double waves = 1.0 * count_tiles(workload.shape, kind, kernel) / gpu.multiprocessors;
+  return {cycles, cycles * (1 - waves / std::ceil(waves))};
+}
+
+// The tail's blocks first fill the body's idle time.
+inline double estimate_with_tail(Workload workload, const ProductKind& kind, const Gpu& gpu, const BodyCost& body,
+                                 const Tail& tail) {
+  const KernelChoice kernel = {Family::kSm90, tail.tile};
+  workload.shape = tail.cut_from(workload.shape);
+  workload.repacks = false;
+  const double cycles = estimate_cycles(workload, kind, gpu, kernel);
+  const double waves = 1.0 * count_tiles(workload.shape, kind, kernel) / gpu.multiprocessors;
+  const double hidden = smaller(body.idle / (cycles * smaller(waves, 1.0)), 1.0);
+  return body.cycles + cycles * (1 - 0.6 * hidden) + 5000;
 }
 
 }  // namespace detail

@@ -72,7 +72,7 @@ OPFORGE_DEVICE void multiply(Sum (&sums)[kWarpSize], const Gemm<Epilogue>& argum
   using B = typename Product::B;
   constexpr int kEach = kColumns / Product::kCount;
   constexpr int kElements = sizeof(Piece<A, kByWord>) / sizeof(A);
-  constexpr int kStepElements = simt_step_elements(kIsFloat<A>);
+  constexpr int kStepElements = simt::kStepElements<A>;
   constexpr int kInFlight = pieces_in_flight(sizeof(A));
 
   const GemmShape& shape = arguments.task.shape;

@@ -60,7 +60,7 @@ class GatherLoader {
  public:
   OPFORGE_DEVICE GatherLoader(const GatheredOperand& operand, const Work& work, int first_row, int rows, int k)
       : table_(operand.matrix.table.data),
-        next_k_(work.first_step * (kInLine<T>)+threadIdx.x % 8 * 16 / sizeof(T)),
+        next_k_(work.first_step * kInLine<T> + threadIdx.x % 8 * 16 / sizeof(T)),
         k_(k) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {

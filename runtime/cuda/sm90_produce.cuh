@@ -108,10 +108,9 @@ constexpr int kRowsPrefetched = 8;  // at a time, by four lanes each
 template <typename In>
 OPFORGE_DEVICE void prefetch_rows(const Matrix& input, const Work& work, int row, int columns) {
   using T = typename In::Element;
-  constexpr int kLineElements = kInLine<T>;
   const int end = kIsPerElement<In> && input.data != nullptr ? columns : 0;
 #pragma unroll 1
-  for (int column = lane_index() % 4 * kLineElements; column < end; column += 4 * kLineElements)
+  for (int column = lane_index() % 4 * kInLine<T>; column < end; column += 4 * kInLine<T>)
     prefetch_to_l2(input.at<const T>(work.batch, row, work.column + column));
 }
 

@@ -59,7 +59,7 @@ TEST_CASE("few results take the dot kernel, unless a family is forced", "[runtim
 TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]") {
   const Workload wide = {{4096, 4104, 4096}, Family::kSm90};
   CHECK(choose(wide, {}).tail.first_column == 4096);
-  CHECK(choose({{4232, 4096, 4096}, Family::kSm90}, {}).tail.first_row >= 4096);
+  CHECK(choose({{4232, 4096, 4096}, Family::kSm90}, {}).tail.first_row == 4096);
   CHECK_FALSE(choose(kSquare, {}).tail.exists());
   CHECK_FALSE(choose(wide, {{}, false, {{132, wide.shape, {Family::kSm90, {128, 256}, {2, 1}, 2}}}}).tail.exists());
 }
