@@ -99,9 +99,9 @@ def _build(bundle: Bundle, toolchain: Toolchain, steps: list[_Step], link: Comma
         # The longest start first.
         missing.sort(key=lambda step: step.unit.is_kernel == (bundle.binding == "libtorch"))
         targets = ", ".join(target.code for target in toolchain.targets) or "the CPU"
-        _jobs.run_jobs(
-            [job_for(step) for step in missing], directory, bundle.library, f"building {bundle.library} for {targets}"
-        )
+        jobs = [job_for(step) for step in missing]
+        jobs += [_jobs.Job(toolchain.make_empty_library(name)) for name in toolchain.large_libraries()]
+        _jobs.run_jobs(jobs, directory, bundle.library, f"building {bundle.library} for {targets}")
         linking = _jobs.Job(link.line(*(step.cached.name for step in steps), "-o", "library.so"))
         _jobs.run_jobs([linking], directory, bundle.library, f"linking {bundle.library}")
         return (directory / "library.so").read_bytes()

@@ -54,13 +54,22 @@ class Toolchain:
             self.toolkit.command(self.compiler), flags, [], [self.toolkit.banner, self.compiler.banner, *settings]
         )
 
+    def large_libraries(self) -> list[str]:
+        """A linker takes most of a second to read these, only to record their names. It is given empty ones."""
+        return ["libtorch_cpu.so", *(["libtorch_cuda.so"] if self.toolkit else [])]
+
+    def make_empty_library(self, name: str) -> list[str]:
+        return [*self.compiler.command, "-shared", "-nostdlib", "-xassembler", os.devnull, "-o", name]
+
     def link(self) -> Command:
+        """For a directory that holds the empty libraries."""
         # There is no search path in the result: PyTorch has loaded all of these by the time that it loads.
-        # PyTorch's libraries export some of libstdc++'s symbols, and must not be what is counted on for them.
-        flags = ["-shared", "-pthread", "-Wl,--as-needed", "-lstdc++", "-lc10", "-ltorch_cpu"]
-        directories = [_TORCH_ROOT / "lib"]
+        flags = ["-shared", "-pthread", "-Wl,--no-as-needed", *(f"-l:{name}" for name in self.large_libraries())]
+        # libc10 may export some of libstdc++'s symbols, and must not be what is counted on for them.
+        flags += ["-Wl,--as-needed", "-lstdc++", "-lc10"]
+        directories = [Path(), _TORCH_ROOT / "lib"]
         if self.toolkit:
-            flags += ["-lc10_cuda", "-ltorch_cuda", f"-l:libcudart.so.{self.toolkit.release[0]}"]
+            flags += ["-lc10_cuda", f"-l:libcudart.so.{self.toolkit.release[0]}"]
             directories += self.toolkit.directories("lib64", "lib")
         return self._host_command(flags, [f"-L{path}" for path in directories])
 

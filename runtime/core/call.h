@@ -125,7 +125,7 @@ class CallOn {
       space.data[kOutSlot] = static_cast<char*>(claim_memory());
       if (space.empty()) return;
       if constexpr (kHasProduct<Epilogue>) {
-        for_each_gemm(space, solve);
+        for_each_gemm(space, std::cref(solve));
       } else if constexpr (kListsResults<Epilogue>) {
         if (definition().row_length) return for_each_rows(space, Epilogue::Inputs::kCount, solve);
         for_each_made_up_rows(space, Epilogue::Inputs::kCount, solve);

@@ -14,7 +14,7 @@ inline void split_long_sum(ConvPlan& plan, const ProductKind& kind, int64_t fill
   constexpr int64_t kMostSplits = 128;
   const int64_t wanted = kind.sums_positions ? smaller(filling, plan.shape.k / 64) : 1;
   const auto splits = static_cast<int>(std::clamp<int64_t>(wanted, 1, kMostSplits));
-  plan.gemm.schedule = TileSchedule({}, {1, 1}, splits, splits);
+  plan.gemm.schedule = TileSchedule({}, {1, 1}, Order::kDown, splits, splits);
 }
 
 inline void plan_window(ConvPlan& plan, const window::Layout& layout, const Gpu& gpu) {

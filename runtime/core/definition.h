@@ -92,75 +92,77 @@ struct Definition {
   bool follows_operand_layout = false;
   Tuning options;  // which each variant starts from
 
-  [[gnu::noinline]] Definition& tensor(const char* name, std::initializer_list<Size> shape) {
+  [[gnu::cold, gnu::noinline]] Definition& tensor(const char* name, std::initializer_list<Size> shape) {
     parameters.push_back({name, Parameter::Kind::kTensor, shape});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& integer(const char* name) {
+  [[gnu::cold, gnu::noinline]] Definition& integer(const char* name) {
     parameters.push_back({name, Parameter::Kind::kInteger, {}});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& dtype(const char* name) {
+  [[gnu::cold, gnu::noinline]] Definition& dtype(const char* name) {
     parameters.push_back({name, Parameter::Kind::kDType, {}});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& solve(const char* name, const char* tensor, int axis, int64_t scale, int64_t offset) {
+  [[gnu::cold, gnu::noinline]] Definition& solve(const char* name, const char* tensor, int axis, int64_t scale,
+                                                 int64_t offset) {
     solved_sizes.push_back({name, position(tensor), axis, scale, offset});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& multiplies(const char* name, const char* axes, Parts parts = {}) {
+  [[gnu::cold, gnu::noinline]] Definition& multiplies(const char* name, const char* axes, Parts parts = {}) {
     operands.push_back({position(name), axes, parts});
     return *this;
   }
 
   Definition& by(const char* name, const char* axes, Parts parts = {}) { return multiplies(name, axes, parts); }
 
-  [[gnu::noinline]] Definition& groups_by(const char* name, const char* axes, Parts parts = {}) {
+  [[gnu::cold, gnu::noinline]] Definition& groups_by(const char* name, const char* axes, Parts parts = {}) {
     offsets = {position(name), axes, parts};
     return *this;
   }
 
-  [[gnu::noinline]] Definition& reads(const char* name, const char* axes, Parts parts = {}) {
+  [[gnu::cold, gnu::noinline]] Definition& reads(const char* name, const char* axes, Parts parts = {}) {
     inputs.push_back({position(name), axes, parts});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& returns(std::initializer_list<Size> shape, const char* axes, int least_leading = 0) {
+  [[gnu::cold, gnu::noinline]] Definition& returns(std::initializer_list<Size> shape, const char* axes,
+                                                   int least_leading = 0) {
     results.push_back({shape, axes, least_leading});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& writes(const char* name, const char* axes) {
+  [[gnu::cold, gnu::noinline]] Definition& writes(const char* name, const char* axes) {
     written = position(name);
     results.push_back({parameters[*written].shape, axes});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& reduces(const Size& length) {
+  [[gnu::cold, gnu::noinline]] Definition& reduces(const Size& length) {
     row_length = length;
     return *this;
   }
 
-  [[gnu::noinline]] Definition& convolves(const Convolution& how) {
+  [[gnu::cold, gnu::noinline]] Definition& convolves(const Convolution& how) {
     convolution = how;
     return *this;
   }
 
-  [[gnu::noinline]] Definition& matches(const Size& size, int result_axis) {
+  [[gnu::cold, gnu::noinline]] Definition& matches(const Size& size, int result_axis) {
     matched_sizes.push_back({size, result_axis});
     return *this;
   }
 
-  [[gnu::noinline]] Definition& gathers(const char* index, const char* axes, Parts parts = {}) {
+  [[gnu::cold, gnu::noinline]] Definition& gathers(const char* index, const char* axes, Parts parts = {}) {
     gather = {position(index), axes, parts};
     return *this;
   }
 
-  [[gnu::noinline]] Definition& scatters(const char* index, const char* axes) {
+  [[gnu::cold, gnu::noinline]] Definition& scatters(const char* index, const char* axes) {
     scatter = {position(index), axes};
     return *this;
   }
@@ -170,7 +172,7 @@ struct Definition {
     return *this;
   }
 
-  [[gnu::noinline]] Definition& keeps_layout_of(const char* name) {
+  [[gnu::cold, gnu::noinline]] Definition& keeps_layout_of(const char* name) {
     layout_source = position(name);
     return *this;
   }
@@ -188,7 +190,8 @@ struct Definition {
   // `dtypes` has one entry for each tensor and dtype parameter.
   Definition& variant(std::initializer_list<DType> dtypes, DType result) { return variant(dtypes, {result}); }
 
-  [[gnu::noinline]] Definition& variant(std::initializer_list<DType> dtypes, std::initializer_list<DType> of_results) {
+  [[gnu::cold, gnu::noinline]] Definition& variant(std::initializer_list<DType> dtypes,
+                                                   std::initializer_list<DType> of_results) {
     variants.push_back({{}, of_results, options});
     const DType* next = dtypes.begin();
     for (const Parameter& parameter : parameters) {
@@ -198,7 +201,7 @@ struct Definition {
   }
 
   // For the latest variant.
-  [[gnu::noinline]] Definition& tuned(std::initializer_list<TunedKernel> kernels) {
+  [[gnu::cold, gnu::noinline]] Definition& tuned(std::initializer_list<TunedKernel> kernels) {
     variants.back().tuning.kernels = kernels;
     return *this;
   }

@@ -157,7 +157,7 @@ inline GemmPlan schedule_kernel(const GemmShape& shape, const ProductKind& kind,
   GemmPlan plan;
   plan.kernel = kernel;
   if (kind.ragged != Ragged::kRows)
-    plan.schedule = TileSchedule(kernel.tail.body_of(shape), tile, steps, kernel.splits);
+    plan.schedule = TileSchedule(kernel.tail.body_of(shape), tile, order_for(shape, kernel), steps, kernel.splits);
   const int tiles =
       kind.ragged == Ragged::kRows ? RaggedRowSchedule(shape, tile, steps, nullptr).count() : plan.schedule.count();
   plan.blocks = count_blocks(tiles, gpu, kernel);
@@ -169,6 +169,7 @@ inline GemmPlan plan_tail(GemmPlan plan, const GemmShape& shape, const ProductKi
   const Tail tail = plan.kernel.tail;
   plan.kernel = {plan.kernel.family, tail.tile};
   plan.schedule = TileSchedule(tail.cut_from(shape), result_tile_of(plan.kernel, kind),
+                               order_for(tail.cut_from(shape), plan.kernel),
                                kind.count_steps(plan.kernel.family, shape.k), 1, tail.first_row, tail.first_column);
   plan.blocks = count_blocks(plan.schedule.count(), gpu, plan.kernel);
   plan.follows_sibling = true;

@@ -48,7 +48,7 @@ struct Convolution {
   }
 
  private:
-  [[gnu::noinline]] Convolution& set(std::vector<Size>& field, Sizes sizes) {
+  [[gnu::cold, gnu::noinline]] Convolution& set(std::vector<Size>& field, Sizes sizes) {
     field = sizes;
     return *this;
   }
@@ -97,7 +97,7 @@ struct Geometry {
   }
 
   // The formula for a size, then the same with its numbers.
-  std::string show_arithmetic(int number) const {
+  [[gnu::cold]] std::string show_arithmetic(int number) const {
     const Axis& a = axis(number);
     const auto n = [](int64_t value) { return std::to_string(value); };
     const std::string padding = n(a.padded() - a.image);

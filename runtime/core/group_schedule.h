@@ -19,7 +19,7 @@ struct alignas(16) GroupSpan {
 // For the given row of tiles of the group that covers rows `first` to `end`.
 OPFORGE_HOST_DEVICE constexpr GroupSpan span_of_tiles(int group, int first, int end, int tile_rows, int number) {
   const int tiles = ceil_div(end - first, tile_rows);
-  const int height = ceil_div(tiles, ceil_div(tiles, kBandRows / tile_rows));
+  const int height = ceil_div(tiles, ceil_div(tiles, kBandThickness / tile_rows));
   const int band = number / height * height;
   return {group, first + band * tile_rows, end, static_cast<int16_t>(number - band),
           static_cast<int16_t>(smaller(height, tiles - band))};

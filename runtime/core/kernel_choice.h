@@ -54,6 +54,14 @@ constexpr TileShape result_tile_of(const KernelChoice& kernel, const ProductKind
   return {kernel.tile.rows * kernel.cluster.rows, kernel.tile.columns * kernel.cluster.columns / kind.products};
 }
 
+// Blocks with neighbouring numbers get the lines that they both ask for at less cost. So they share the operand that
+// their cluster does not, or else the larger.
+constexpr Order order_for(const GemmShape& shape, const KernelChoice& kernel) {
+  if (kernel.family != Family::kSm90) return Order::kDown;
+  const bool shares_a = kernel.cluster.area() > 1 ? kernel.cluster.rows > 1 : shape.m >= shape.n;
+  return shares_a ? Order::kAcross : Order::kDown;
+}
+
 // A small B that every tile shares stays in Hopper's ring of stages. Fetched anew for each tile, its few lines
 // would be asked of L2 by every block at once.
 constexpr int kMostKeptSteps = 4;

@@ -77,7 +77,7 @@ class Shapes {
   }
 
   // "[K, N] with K = 4098 (from a)": the pattern, and the values that the argument contradicts.
-  std::string describe_expected(size_t parameter) const {
+  [[gnu::cold]] std::string describe_expected(size_t parameter) const {
     const ShapePattern& shape = pattern(parameter);
     std::string text = shape.has_leading ? "..." : "";
     for (const Size& size : shape.sizes) text += (text.empty() ? "" : ", ") + size.text();

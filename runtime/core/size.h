@@ -59,17 +59,13 @@ class Size {
 
   // Nothing if a name has no value yet.
   std::optional<int64_t> evaluate(const NamedSizes& sizes) const {
-    if (left_ != nullptr) {
-      const std::optional<int64_t> left = left_->evaluate(sizes);
-      const std::optional<int64_t> right = right_->evaluate(sizes);
-      return left && right ? std::optional(combine(*left, *right)) : std::nullopt;
-    }
+    if (left_ != nullptr) return evaluate_operation(sizes);
     if (name_.empty()) return value_;
     const NamedSize* size = sizes.find(name_);
     return size != nullptr ? std::optional(size->value) : std::nullopt;
   }
 
-  std::string text() const {
+  [[gnu::cold]] std::string text() const {
     if (left_ == nullptr) return name_.empty() ? std::to_string(value_) : std::string(name_);
     const auto operand = [](const Size& size, bool enclose) { return enclose ? "(" + size.text() + ")" : size.text(); };
     return operand(*left_, left_->precedence() < precedence()) + " " +
@@ -82,6 +78,13 @@ class Size {
       : operation_(operation), left_(std::make_shared<Size>(left)), right_(std::make_shared<Size>(right)) {}
 
   int precedence() const { return left_ == nullptr ? 2 : operation_ == '*' || operation_ == '/' ? 1 : 0; }
+
+  // Inlined, the recursion would be copied several levels deep.
+  [[gnu::noinline]] std::optional<int64_t> evaluate_operation(const NamedSizes& sizes) const {
+    const std::optional<int64_t> left = left_->evaluate(sizes);
+    const std::optional<int64_t> right = right_->evaluate(sizes);
+    return left && right ? std::optional(combine(*left, *right)) : std::nullopt;
+  }
 
   int64_t combine(int64_t left, int64_t right) const {
     if (operation_ == '/') {

@@ -4,6 +4,8 @@
 
 #include "space.h"
 
+#include <functional>
+
 namespace opforge OPFORGE_HIDDEN {
 
 constexpr int64_t kMaxExtent = int64_t{1} << 29;
@@ -76,8 +78,9 @@ inline void check_fits_whole(const Space& space, const GemmAxes& axes, int64_t m
 
 }  // namespace detail
 
-template <typename Visit>
-void for_each_gemm(const Space& space, const Visit& visit, int64_t max_extent = kMaxExtent) {
+// Not a template, so that an op's dtype combinations share one copy.
+inline void for_each_gemm(const Space& space, const std::function<void(const GemmProblem&)>& visit,
+                          int64_t max_extent = kMaxExtent) {
   const auto recurse = [&](const Space& half) { for_each_gemm(half, visit, max_extent); };
   const detail::GemmAxes axes(space);
   if (axes.batch_axes > 2) return detail::for_each_half(space, axes.shortest_batch - space.axes.data(), recurse);

@@ -14,7 +14,7 @@ struct Pin {
   int splits = 0;
 };
 
-inline std::string explain_unmet_pin(TileShape pinned, const KernelChoice& chosen) {
+[[gnu::cold]] inline std::string explain_unmet_pin(TileShape pinned, const KernelChoice& chosen) {
   const auto spell = [](TileShape tile) {
     return "(" + std::to_string(tile.rows) + ", " + std::to_string(tile.columns) + ")";
   };

@@ -36,7 +36,7 @@ struct Argument {
   int64_t integer = 0;
 };
 
-inline std::string list_sizes(const int64_t* sizes, size_t count) {
+[[gnu::cold]] inline std::string list_sizes(const int64_t* sizes, size_t count) {
   std::string text;
   for (size_t axis = 0; axis < count; ++axis) {
     if (axis > 0) text += ", ";

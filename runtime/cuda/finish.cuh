@@ -1,5 +1,5 @@
 // The end of a product for any layout of result and inputs: sums pass through shared memory so that a warp
-// reads and writes along rows. Also the kernel that adds up the pieces of a split K.
+// reads and writes along rows.
 #pragma once
 
 #include "../kernels/task.h"
@@ -192,43 +192,6 @@ OPFORGE_DEVICE void finish_fragments(const GemmTask<Epilogue>& task, const Work&
     }
     finish_patch(task, work, row, column, end_column, patch);
   }
-}
-
-// In a fixed order, so that results repeat bit for bit, and with the loads of many splits in flight at once.
-template <int kInFlight = 32, typename Sum, int kProducts, typename Partial>
-OPFORGE_DEVICE void add_splits(Sum (&sums)[kProducts], const Partial* partials, int step, int splits) {
-  constexpr int kFewer = kInFlight > 4 ? kInFlight / 2 : 0;
-#pragma unroll 1
-  for (; splits > kFewer; splits -= kInFlight, partials += int64_t{kInFlight} * step) {
-    Partial held[kInFlight][kProducts] = {};
-#pragma unroll
-    for (int i = 0; i < kInFlight * kProducts; ++i) {
-      const int split = i / kProducts;
-      if (split <= kFewer || split < splits) held[split][i % kProducts] = partials[split * step + i % kProducts];
-    }
-#pragma unroll
-    for (int i = 0; i < kInFlight * kProducts; ++i) sums[i % kProducts] += held[i / kProducts][i % kProducts];
-  }
-  if constexpr (kFewer > 0) add_splits<kFewer>(sums, partials, step, splits);
-}
-
-template <typename Epilogue>
-OPFORGE_DEVICE void run(const ReduceSplits<Epilogue>& arguments) {
-  using Accumulator = typename Epilogue::Product::Accumulator;
-  const GemmTask<Epilogue>& task = arguments.task;
-  const auto elements = static_cast<int>(task.shape.elements());
-  const int index = blockIdx.x * kReduceThreads + threadIdx.x;
-  const Divisor::Result line = arguments.columns.divide(index);
-  const Divisor::Result matrix = arguments.rows.divide(line.quotient);
-  const BatchIndex batch = task.shape.batch(matrix.quotient);
-
-  await_previous_kernel();
-  if (index >= elements) return;
-  constexpr int kProducts = Epilogue::Product::kCount;
-  typename Epilogue::Product::Sum sums[kProducts] = {};
-  add_splits(sums, task.partials + index * kProducts, elements * kProducts, task.schedule.splits());
-  task.output.store({static_cast<Accumulator>(sums[0]), static_cast<Accumulator>(sums[kProducts - 1])}, batch,
-                    task.output.locate(matrix.remainder), line.remainder);
 }
 
 }  // namespace opforge

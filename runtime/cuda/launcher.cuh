@@ -91,7 +91,7 @@ inline Probe load_probe(int capability) {
   return {code.maxThreadsPerBlock, code.ptxVersion};
 }
 
-inline Device examine_device(int index) {
+[[gnu::cold]] inline Device examine_device(int index) {
   const auto attribute = [&](cudaDeviceAttr which) {
     int value = 0;
     check_cuda(cudaDeviceGetAttribute(&value, which, index), "query the GPU");

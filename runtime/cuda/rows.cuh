@@ -2,6 +2,7 @@
 // registers, and the epilogue makes its passes over those. Totals are combined in a fixed order.
 #pragma once
 
+#include "../core/tiling.h"
 #include "../kernels/rows.h"
 #include "primitives.cuh"
 
@@ -220,6 +221,22 @@ class SharedRow<Epilogue, kIsPlain, InputList<In...>, Indices<kPosition...>>
   int passes_ = 0;
 };
 
+template <typename In>
+OPFORGE_DEVICE void prefetch_line(const Laid& input, int row, int length, int line) {
+  using T = typename In::Element;
+  if (In::kByRow && In::kByColumn && input.data != nullptr && line * kInLine<T> < length)
+    prefetch_to_l2(static_cast<const T*>(input.data) + row * input.strides[3] + line * kInLine<T>);
+}
+
+// A thread holds no more than a line of each input, so a row has threads enough for one line each.
+template <typename Epilogue, typename... In, int... kPosition>
+OPFORGE_DEVICE void prefetch_later_row(InputList<In...>, Indices<kPosition...>, const Arguments<Epilogue>& arguments,
+                                       int own_row, [[maybe_unused]] int thread) {
+  const int row = own_row + arguments.rows_ahead;
+  if (row == own_row || row >= arguments.rows.limit(3)) return;
+  (prefetch_line<In>(arguments.inputs[kPosition].tensor, row, static_cast<int>(arguments.length), thread), ...);
+}
+
 template <typename Epilogue, bool kIsPlain>
 OPFORGE_DEVICE void run(const Passes<Epilogue, kIsPlain>& arguments) {
   const Divisor::Result place = arguments.row_threads.divide(threadIdx.x);
@@ -228,6 +245,9 @@ OPFORGE_DEVICE void run(const Passes<Epilogue, kIsPlain>& arguments) {
       kIsPlain ? Odometer::Digits{{0, 0, 0, number}, number < arguments.rows.limit(3)} : arguments.rows[number];
   await_previous_kernel();
   SharedRow<Epilogue, kIsPlain> row(arguments, digits, place.remainder);
+  using Inputs = typename Epilogue::Inputs;
+  if constexpr (kIsPlain)
+    prefetch_later_row(Inputs{}, typename Inputs::Positions{}, arguments, number, place.remainder);
   arguments.epilogue(row);
 }
 

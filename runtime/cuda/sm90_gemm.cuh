@@ -10,14 +10,8 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-// Whether a consumer finds each tile early. The others have no registers for it, and start their walk themselves.
-template <typename Product>
-constexpr bool kLooksAhead = !Product::kPromotes && !Product::kIsListed;
-
-// Also moves on a walk that looks ahead.
 template <typename Epilogue, typename Tile>
-OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int warp, Staging& staging,
-                                 TileWalk<Epilogue>& walk) {
+OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int warp, Staging& staging) {
   using Product = typename Epilogue::Product;
   using Accumulator = typename Product::Accumulator;
   const Arguments<Epilogue>& arguments = consumer.arguments;
@@ -30,9 +24,8 @@ OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int w
   Accumulator sums[Tile::kColumns / 2];
   await_operands(arguments);
   const int last = start_multiplying(sums, consumer);
-  // The first inputs are asked for, and the next tile is found, while the last step is multiplied.
+  // The first inputs are asked for while the last step is multiplied.
   StripFinisher<Tile, Epilogue, 0> finisher(arguments, strip);
-  if constexpr (kLooksAhead<Product>) walk.advance();
   end_multiplying(sums, consumer, last);
 
   if (!arguments.finishes_in_registers) {
@@ -49,20 +42,16 @@ OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int w
 }
 
 template <typename Tile, typename Epilogue>
-OPFORGE_DEVICE void consume(TileWalk<Epilogue>& walk, Ring ring, int warp, Staging staging) {
-  constexpr bool kIsAhead = kLooksAhead<typename Epilogue::Product>;
+OPFORGE_DEVICE void consume(TileWalk<Epilogue> walk, Ring ring, int warp, Staging staging) {
   for (int turn = 0;; turn ^= 1) {
-    if constexpr (!kIsAhead) walk.advance();
+    walk.advance();
     if (!walk.has_tile()) break;
     const Work work = walk.work();
     const Consumer<Epilogue, Tile> consumer = {walk.arguments(), work, ring, warp / 4};
     const bool is_own = !consumer.takes_turns || turn == consumer.group;
     if (is_own && consumer.is_needed()) {
-      compute_tile(consumer, warp, staging, walk);
-      continue;
-    }
-    if constexpr (kIsAhead) walk.advance();
-    if (is_own) {
+      compute_tile(consumer, warp, staging);
+    } else if (is_own) {
       pass_over_steps(consumer);
     } else {
       ring.skip(work.steps);
@@ -129,8 +118,8 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
     if (is_paired) sync_cluster();
   } else {
     if constexpr (Registers::kAreMoved) grow_registers<Registers::kOfConsumer>();
-    TileWalk<Epilogue> unstarted(problems);
-    consume<Tile>(kLooksAhead<typename Epilogue::Product> ? walk : unstarted, ring, warp - 4,
+    // A walk of their own, since keeping the first tile until here would cost them registers.
+    consume<Tile>(TileWalk<Epilogue>(problems), ring, warp - 4,
                   {shared + kAlignment + Tile::kRingBytes + (warp - 4) * Tile::kWarpStagingBytes});
     if (is_paired) sync_cluster();
     // Whatever waits for this kernel then has both. The other blocks make room for those still to start.

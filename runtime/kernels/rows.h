@@ -37,6 +37,7 @@ struct Arguments {
   Odometer rows;
   Divisor row_threads;  // a power of two up to a warp, or whole warps
   int block_rows;
+  int rows_ahead;  // a plain call brings that later row to L2, unless this is 0
   Operand results[Epilogue::Results::kCount];
   Operand inputs[Epilogue::Inputs::kSlots];
 };

@@ -54,9 +54,11 @@ constexpr int kReduceThreads = 256;
 template <typename Epilogue>
 struct ReduceSplits {
   using Bounds = BlockBounds<kReduceThreads>;
+  static constexpr int kLongRun = 16 / (sizeof(typename Epilogue::Product::Accumulator) * Epilogue::Product::kCount);
   GemmTask<Epilogue> task;
   Divisor columns;
   Divisor rows;
+  int run_length;  // of a thread: 1, or as many results as 16 bytes of partial sums make
 };
 
 }  // namespace opforge

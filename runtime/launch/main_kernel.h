@@ -108,8 +108,13 @@ void launch_main(const Launcher& launcher, const GemmPlan& plan, const Source& a
 template <typename Epilogue, typename Launcher>
 void launch_reduction(const Launcher& launcher, const GemmTask<Epilogue>& task) {
   if (task.partials == nullptr) return;
-  const int blocks = ceil_div(static_cast<int>(task.shape.elements()), kReduceThreads);
-  launcher.launch({blocks}, ReduceSplits<Epilogue>{task, Divisor(task.shape.n), Divisor(task.shape.m)});
+  using Kernel = ReduceSplits<Epilogue>;
+  const auto elements = static_cast<int>(task.shape.elements());
+  // Long runs leave fewer threads, which pays once they would not all be resident.
+  const bool is_large = elements > 4 * kReduceThreads * launcher.device().gpu.multiprocessors;
+  const int run_length = is_large && task.shape.n % Kernel::kLongRun == 0 ? Kernel::kLongRun : 1;
+  launcher.launch({ceil_div(elements / run_length, kReduceThreads)},
+                  Kernel{task, Divisor(task.shape.n), Divisor(task.shape.m), run_length});
 }
 
 }  // namespace detail

@@ -26,6 +26,13 @@ inline int count_row_threads(int64_t wanted) {
   return threads;
 }
 
+// A block that computes has no loads in flight, so it asks for a later block's. This distance is tuned to Hopper's L2.
+inline int count_rows_ahead(const Gpu& gpu, int64_t row_bytes) {
+  constexpr int64_t kBytesEach = 32 << 10;
+  if (gpu.best_family != Family::kSm90 || row_bytes == 0) return 0;
+  return static_cast<int>(kBytesEach * gpu.multiprocessors / row_bytes);
+}
+
 }  // namespace rows
 
 template <typename Launcher, typename Epilogue>
@@ -35,8 +42,13 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const RowProblem
   constexpr int kLeastBlockThreads = 128;
   const auto wanted = ceil_div<int64_t>(problem.length, rows::kRuns<Epilogue> * rows::kRunLength);
   const int threads = rows::count_row_threads(wanted);
-  rows::Arguments<Epilogue> arguments = {epilogue, problem.length, Odometer(problem.sizes, problem.sizes),
-                                         Divisor(threads), larger(kLeastBlockThreads / threads, 1)};
+  rows::Arguments<Epilogue> arguments = {
+      epilogue,
+      problem.length,
+      Odometer(problem.sizes, problem.sizes),
+      Divisor(threads),
+      larger(kLeastBlockThreads / threads, 1),
+      rows::count_rows_ahead(launcher.device().gpu, problem.length * rows::kHeldBytes<Epilogue>)};
   const bool writes_vectors =
       rows::describe_all(Results{}, typename Results::Positions{}, problem.sizes, problem.results, arguments.results);
   const bool reads_vectors =

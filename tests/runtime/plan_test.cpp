@@ -23,8 +23,8 @@ GemmPlan plan(const GemmProblem& problem, const ProductKind& kind, const Gpu& gp
   return plan_gemm(problem, kind, gpu, Chooser{kind, gpu, {}}.choose(workload_of(problem, kind, gpu)));
 }
 
-bool covers_every_step_once(const GemmShape& shape, TileShape tile, int steps, int splits) {
-  const TileSchedule schedule(shape, tile, steps, splits);
+bool covers_every_step_once(const GemmShape& shape, TileShape tile, Order order, int steps, int splits) {
+  const TileSchedule schedule(shape, tile, order, steps, splits);
   std::map<std::array<int, 4>, int> done;
   for (int index = 0; index < schedule.count(); ++index) {
     const Work work = schedule[index];
@@ -46,7 +46,8 @@ TEST_CASE("a schedule visits every step of every tile once", "[runtime]") {
   for (int m = 1; m < 7000; m += 251) {
     for (const int n : {1, 256, 257, 1300}) {
       for (int splits = 1; splits <= 7; ++splits) {
-        faults += covers_every_step_once({m, n, 1, 2, 3}, {256, 256}, 7, splits) ? 0 : 1;
+        faults += covers_every_step_once({m, n, 1, 2, 3}, {256, 256}, Order::kDown, 7, splits) ? 0 : 1;
+        faults += covers_every_step_once({n, m, 1, 2, 3}, {128, 256}, Order::kAcross, 7, splits) ? 0 : 1;
       }
     }
   }
