@@ -113,7 +113,7 @@ void check_pin(const Definition& definition) {
   const TileShape tile = {options.tile[0], options.tile[1]};
   const TileShape cluster = {options.cluster[0], options.cluster[1]};
   require("tile", tile.rows > 0, "no kernel of this op has this tile", [&](const ProductKind& kind) {
-    if (options.is_batch_invariant && tile == kDotTile) return false;
+    if (options.is_batch_invariant && spreads_along_k(tile)) return false;
     return std::ranges::any_of(kInstances, [&](const Instance& each) { return kind.has_tile(each, tile); });
   });
   require("cluster", cluster.area() > 1, "no kernel of this op runs in this cluster",

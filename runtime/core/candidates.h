@@ -35,7 +35,7 @@ template <typename Visit>
 void for_each_kernel(Family family, const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                      const Visit& visit) {
   for (const Instance& instance : kInstances) {
-    if (instance.family != family || instance.largest == kDotTile) continue;
+    if (instance.family != family || spreads_along_k(instance.largest)) continue;
     for (int rows = instance.largest.rows; rows > 0; rows -= kGroupRows) {
       for (int columns = instance.largest.columns; columns > 0; columns -= kTileWidthStep) {
         if (!suits_tile(workload, kind, instance, {rows, columns})) continue;
@@ -99,6 +99,12 @@ inline bool suits_dot_kernel(const GemmShape& shape, const ProductKind& kind) {
   return kind.is_built_with({Family::kSimt, kDotTile}) && shape.k <= kMostCoordinate && shape.elements() <= 1 << 20;
 }
 
+// An int counts a row's bytes.
+inline bool suits_thin_kernel(const Workload& workload, const ProductKind& kind) {
+  return workload.family != Family::kSimt && workload.spacing == dot::Spacing::kInChunks &&
+         suits_dot_kernel(workload.shape, kind) && workload.shape.k * kind.operand_bytes <= kMostCoordinate;
+}
+
 inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                                               const Tuning& tuning) {
   std::vector<Candidate> candidates;
@@ -120,6 +126,7 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
   if (gpu.forced_family || tuning.is_batch_invariant) return candidates;
 
   if (suits_dot_kernel(workload.shape, kind)) add_splits_of({Family::kSimt, kDotTile});
+  if (suits_thin_kernel(workload, kind)) add_splits_of({Family::kSm80, kThinTile});
   // Repacking costs a launch, which a tiny product does not earn back.
   if (workload.repacks) for_each_kernel(Family::kSimt, workload, kind, gpu, add_splits_of);
   return candidates;

@@ -10,14 +10,14 @@ constexpr int kMostWarps = 8;
 constexpr int kResidentWarps = 16;  // on a multiprocessor
 constexpr int kMostPrefetchedLines = 128;
 
-// How both operands' rows lie, from best to worst.
-enum class Spacing { kInWords, kDense, kStrided };
+// How both operands' rows lie, from best to worst. A chunk is 16 bytes.
+enum class Spacing { kInChunks, kInWords, kDense, kStrided };
 
 OPFORGE_HOST_DEVICE Spacing examine_spacing(const Matrix& matrix, int64_t k, int element_bytes) {
   if (matrix.column_stride != 1) return Spacing::kStrided;
   const int64_t lengths = k | matrix.row_stride | matrix.outer_stride | matrix.inner_stride;
-  return (reinterpret_cast<uint64_t>(matrix.data) | lengths * element_bytes) % 4 == 0 ? Spacing::kInWords
-                                                                                      : Spacing::kDense;
+  const uint64_t bytes = reinterpret_cast<uint64_t>(matrix.data) | lengths * element_bytes;
+  return bytes % 16 == 0 ? Spacing::kInChunks : bytes % 4 == 0 ? Spacing::kInWords : Spacing::kDense;
 }
 
 OPFORGE_HOST_DEVICE constexpr int piece_elements(int element_bytes, bool reads_words) {
@@ -39,7 +39,7 @@ struct Layout {
 
   // Each warp has a fixed cost, so blocks get no more than can all be resident.
   OPFORGE_HOST_DEVICE constexpr Layout(Spacing spacing, int element_bytes, int length, int blocks_each)
-      : reads_words(spacing == Spacing::kInWords),
+      : reads_words(spacing <= Spacing::kInWords),
         runs(ceil_div(length, kWarpSize * piece_elements(element_bytes, reads_words))),
         warps(larger(
             smaller(ceil_div(runs, pieces_in_flight(element_bytes)), smaller(kResidentWarps / blocks_each, kMostWarps)),

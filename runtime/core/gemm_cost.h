@@ -4,6 +4,7 @@
 
 #include "dot_layout.h"
 #include "kernel_choice.h"
+#include "thin_layout.h"
 
 #include <initializer_list>
 
@@ -98,6 +99,8 @@ inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Spacing spacing, con
           ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors)};
 }
 
+inline double estimate_small_reduction(int splits) { return splits == 1 ? 0 : 2400 + 40 * splits; }
+
 // It is bound by its instructions, by the loads that each warp waits for in turn, or by memory.
 inline double estimate_dot(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                            const KernelChoice& kernel) {
@@ -111,12 +114,34 @@ inline double estimate_dot(const Workload& workload, const ProductKind& kind, co
   const double waiting = 600 * std::ceil(blocks * layout.warps / dot::kResidentWarps) *
                          ceil_div(layout.runs, layout.warps * dot::pieces_in_flight(kind.operand_bytes));
   const double reading = count_operand_bytes(shape, kind, kernel) / (10 * gpu.multiprocessors);
-  return 2000 + soft_maximum({issuing, waiting, reading}) + (kernel.splits == 1 ? 0 : 2400 + 40 * kernel.splits);
+  return 2000 + soft_maximum({issuing, waiting, reading}) + estimate_small_reduction(kernel.splits);
+}
+
+inline int count_thin_warps(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
+                            const KernelChoice& kernel) {
+  return thin::count_warps(ceil_div(kind.count_steps(kernel.family, shape.k), kernel.splits),
+                           ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors));
+}
+
+// It is bound by memory, by what the busiest multiprocessor must take in, or by the turns that each warp waits for.
+inline double estimate_thin(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
+                            const KernelChoice& kernel) {
+  const GemmShape& shape = workload.shape;
+  const double blocks = ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors);
+  const int lines = ceil_div(kind.count_steps(kernel.family, shape.k), kernel.splits);
+  const int rows = smaller(shape.m, kThinTile.rows) + smaller(shape.n * kind.products, kThinTile.columns);
+  const bool is_float8 = kind.is_float && kind.operand_bytes == 1;
+  const double taking = blocks * (170 + lines * ((is_float8 ? 74 : 36) + 1.5 * rows));
+  const double waiting = 1100.0 * ceil_div(lines, thin::kLinesInFlight * count_thin_warps(shape, kind, gpu, kernel));
+  const double reading = count_operand_bytes(shape, kind, kernel) / (13 * gpu.multiprocessors) + 50 * blocks;
+  const double rereading = shape.m > kThinTile.rows ? 1.2 : 1;  // each row of tiles takes B from L2 anew
+  return 1480 + larger(reading, rereading * soft_maximum({taking, waiting})) + estimate_small_reduction(kernel.splits);
 }
 
 inline double estimate_cycles(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                               const KernelChoice& kernel) {
   if (kernel.tile == kDotTile) return estimate_dot(workload, kind, gpu, kernel);
+  if (kernel.tile == kThinTile) return estimate_thin(workload, kind, gpu, kernel);
   const GemmShape& shape = workload.shape;
   const double multiprocessors = gpu.multiprocessors;
   const int all_steps = kind.count_steps(kernel.family, shape.k);

@@ -23,6 +23,7 @@ struct GemmPlan {
   int blocks = 0;
   bool follows_sibling = false;  // the kernel before computes another part of this result, and changes no operand
   dot::Layout dot;
+  int thin_warps = 0;
   OperandPlan a;
   OperandPlan b;
   OperandPlan second_b;
@@ -191,6 +192,8 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   plan.second_b = {problem.second_b};
   if (kernel.tile == kDotTile) {
     plan.dot = detail::lay_out_dot(shape, detail::examine_spacing(problem, kind), kind, gpu, kernel);
+  } else if (kernel.tile == kThinTile) {
+    plan.thin_warps = detail::count_thin_warps(shape, kind, gpu, kernel);
   } else if (kernel.family != Family::kSimt) {
     detail::examine_operands(plan, problem, kind);
     const auto a_rows = static_cast<int>(rows_of_a(problem, kind));

@@ -72,7 +72,7 @@ struct ProductKind {
   OPFORGE_HOST_DEVICE constexpr bool is_built_with(const Instance& instance) const {
     const int rows = instance.largest.rows;
     if (best_within(instance.family) != instance.family) return false;
-    if (rows == kDotTile.rows) return is_plain();
+    if (spreads_along_k(instance.largest)) return is_plain();
     if (instance.family == Family::kSimt)
       return rows < 128 || (operand_bytes == 4 && !on_tensor_cores && !reads_patches && !gathers);
     return rows <= 128 || (rows == 192 ? is_uniform() && !gathers && !promotes && products == 1 : reads_patches);

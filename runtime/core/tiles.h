@@ -24,8 +24,11 @@ constexpr int kWarpSize = 32;
 constexpr int kGroupRows = 64;
 constexpr int kTileWidthStep = 32;
 
-// That of the simt kernel whose threads spread along K.
+// Those of the two kernels whose threads spread along K, and that read their operands where they lie.
 constexpr TileShape kDotTile = {8, 4};
+constexpr TileShape kThinTile = {8, 8};
+
+OPFORGE_HOST_DEVICE constexpr bool spreads_along_k(TileShape tile) { return tile.rows == kDotTile.rows; }
 
 struct Instance {
   Family family;
@@ -64,6 +67,7 @@ constexpr Instance kInstances[] = {
     {Family::kSm90, {256, 64}},
     {Family::kSm80, {128, 128}},
     {Family::kSm80, {64, 128}},
+    {Family::kSm80, kThinTile},
     {Family::kSimt, {128, 128}},
     {Family::kSimt, {32, 128}},
     {Family::kSimt, kDotTile},

@@ -5,6 +5,7 @@
 #include "entry.cuh"
 #include "sm80_gemm.cuh"
 #include "sm90_gemm.cuh"
+#include "thin_gemm.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 

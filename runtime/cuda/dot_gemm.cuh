@@ -143,25 +143,6 @@ OPFORGE_DEVICE Sum add_across_lanes(Sum* sums) {
   }
 }
 
-// The first warp's lanes each finish one sum.
-template <typename Epilogue, typename Sum>
-OPFORGE_DEVICE void finish(const GemmTask<Epilogue>& task, const Work& work, Sum total) {
-  using Accumulator = typename Epilogue::Product::Accumulator;
-  constexpr int kProducts = Epilogue::Product::kCount;
-  constexpr int kEach = kColumns / kProducts;
-  const int row = work.row + lane_index() / kColumns;
-  const int column = work.column + lane_index() % kEach;
-  const int product = lane_index() % kColumns / kEach;
-  const Sum second = __shfl_down_sync(~0U, total, kColumns - kEach);
-  if (row >= task.shape.m || column >= task.shape.n) return;
-  if (task.is_split()) {
-    task.partials[((work.slab * task.shape.m + row) * task.shape.n + column) * kProducts + product] = total;
-  } else if (product == 0) {
-    task.output.store({static_cast<Accumulator>(total), static_cast<Accumulator>(second)}, work.batch,
-                      task.output.locate(row), column);
-  }
-}
-
 template <typename Epilogue>
 OPFORGE_DEVICE void run(const Gemm<Epilogue>& arguments) {
   using Sum = typename Epilogue::Product::Sum;
@@ -184,7 +165,11 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue>& arguments) {
   Sum total = 0;
 #pragma unroll
   for (int warp = 0; warp < kMostWarps; ++warp) total += warp * kWarpSize < blockDim.x ? totals[warp][lane_index()] : 0;
-  finish(task, work, total);
+  constexpr int kEach = kColumns / Epilogue::Product::kCount;
+  const Sum second = __shfl_down_sync(~0U, total, kColumns - kEach);
+  const int column = lane_index() % kColumns;
+  if (column < kEach)
+    finish_element(task, work, work.row + lane_index() / kColumns, work.column + column, total, second);
 }
 
 }  // namespace dot

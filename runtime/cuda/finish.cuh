@@ -7,6 +7,23 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
+// For kernels that leave a thread one element. `second` is a pair's other sum.
+template <typename Epilogue, typename Sum>
+OPFORGE_DEVICE void finish_element(const GemmTask<Epilogue>& task, const Work& work, int row, int column, Sum first,
+                                   Sum second) {
+  using Accumulator = typename Epilogue::Product::Accumulator;
+  constexpr int kProducts = Epilogue::Product::kCount;
+  if (row >= task.shape.m || column >= task.shape.n) return;
+  if (task.is_split()) {
+    Accumulator* partials = task.partials + ((work.slab * task.shape.m + row) * task.shape.n + column) * kProducts;
+    partials[0] = first;
+    if constexpr (kProducts == 2) partials[1] = second;
+  } else {
+    task.output.store({static_cast<Accumulator>(first), static_cast<Accumulator>(second)}, work.batch,
+                      task.output.locate(row), column);
+  }
+}
+
 // Stages the 16 sums that a lane holds of a patch, in the order of mma and wgmma: for each 8 columns,
 // a pair in row lane / 4, then a pair 8 rows down. Of two products, each has one half of the patch.
 template <typename Accumulator>

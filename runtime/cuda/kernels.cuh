@@ -13,6 +13,7 @@
 #include "rows.cuh"
 #include "simt_gemm.cuh"
 #include "sm80_gemm.cuh"
+#include "thin_gemm.cuh"
 #include "window_conv.cuh"
 
 #ifndef OPFORGE_INSTANCES_APART

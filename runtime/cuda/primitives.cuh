@@ -26,11 +26,15 @@ OPFORGE_DEVICE void let_next_kernel_start() {
 #endif
 }
 
-// From sm_90 a kernel is launched while the one before it drains. Call this before touching global memory.
-OPFORGE_DEVICE void await_previous_kernel() {
+OPFORGE_DEVICE void await_previous_kernel_alone() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// From sm_90 a kernel is launched while the one before it drains. Call this before touching global memory.
+OPFORGE_DEVICE void await_previous_kernel() {
+  await_previous_kernel_alone();
   let_next_kernel_start();
 }
 

@@ -54,11 +54,10 @@ OPFORGE_DEVICE void reduce_run(const ReduceSplits<Epilogue>& arguments) {
 
 template <typename Epilogue>
 OPFORGE_DEVICE void run(const ReduceSplits<Epilogue>& arguments) {
-  if (arguments.run_length == 1) {
-    reduce_run<1>(arguments);
-  } else {
-    reduce_run<ReduceSplits<Epilogue>::kLongRun>(arguments);
+  if constexpr (constexpr int kLongRun = ReduceSplits<Epilogue>::kLongRun; kLongRun > 1) {
+    if (arguments.run_length == kLongRun) return reduce_run<kLongRun>(arguments);
   }
+  reduce_run<1>(arguments);
 }
 
 }  // namespace opforge

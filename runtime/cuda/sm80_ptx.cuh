@@ -25,6 +25,17 @@ OPFORGE_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
+// Leaves L1 to what is read again, and has DRAM give two lines at once.
+OPFORGE_DEVICE Chunk read_once_or_zero(const void* source, bool is_wanted) {
+  Chunk chunk = {};
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(chunk.words[0]), "+r"(chunk.words[1]), "+r"(chunk.words[2]), "+r"(chunk.words[3])
+      : "l"(source), "r"(+is_wanted)
+      : "memory");
+  return chunk;
+}
+
 // Four matrices of 8 lines by 16 bytes; lane i gives the address of line i % 8 of matrix i / 8.
 template <bool kTranspose>
 OPFORGE_DEVICE void load_matrices(uint32_t (&words)[4], uint32_t address) {
@@ -65,10 +76,15 @@ OPFORGE_DEVICE uint32_t to_float16_pair(uint32_t word, int pair) {
   if constexpr (kSame<T, float8_e5m2>) {
     return raised;
   } else {
+#if __CUDA_ARCH__ >= 890
+    uint32_t halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(word >> 16 * pair)));
+#else
     // Only NaN, being all ones, carries into the exponent's top bit. Multiplying by 256 mends the bias.
     const uint32_t magnitude = (raised & 0x7f007f00) >> 1;
     uint32_t halves = (raised & 0x80008000) | magnitude | ((magnitude + 0x00800080) & 0x40004000);
     asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(halves) : "r"(0x5c005c00));
+#endif
     return halves;
   }
 }

@@ -4,6 +4,7 @@
 #include "../core/dot_layout.h"
 #include "../core/opening.h"
 #include "../core/product_kind.h"
+#include "../core/thin_layout.h"
 #include "task.h"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -227,11 +228,24 @@ struct Gemm : simt::Arguments<Epilogue> {
 
 }  // namespace dot
 
+namespace thin {
+
+template <typename Epilogue>
+struct Gemm : simt::Arguments<Epilogue> {
+  struct Layout {};
+  // Two of the largest blocks are resident, unless fp8 needs the registers for widening or promoting.
+  using Bounds = BlockBounds<kMostWarps * kWarpSize, kIsFloat8<typename Epilogue::Product::A> ? 1 : 2>;
+};
+
+}  // namespace thin
+
 template <typename Epilogue, int kNumber, Family kFamily = kInstances[kNumber].family,
           int kRows = kInstances[kNumber].largest.rows, int kColumns = kInstances[kNumber].largest.columns>
-using KernelOfInstance = Either<
-    kFamily == Family::kSm90, sm90::Gemm<Epilogue, sm90::Layout<kRows, kColumns>>,
-    Either<kFamily == Family::kSm80, sm80::Gemm<Epilogue, sm80::Layout<kRows, kColumns>>,
-           Either<kRows == kDotTile.rows, dot::Gemm<Epilogue>, simt::Gemm<Epilogue, simt::Layout<kRows, kColumns>>>>>;
+using KernelOfInstance =
+    Either<spreads_along_k({kRows, kColumns}),
+           Either<kFamily == Family::kSimt, dot::Gemm<Epilogue>, thin::Gemm<Epilogue>>,
+           Either<kFamily == Family::kSm90, sm90::Gemm<Epilogue, sm90::Layout<kRows, kColumns>>,
+                  Either<kFamily == Family::kSm80, sm80::Gemm<Epilogue, sm80::Layout<kRows, kColumns>>,
+                         simt::Gemm<Epilogue, simt::Layout<kRows, kColumns>>>>>;
 
 }  // namespace opforge

@@ -54,7 +54,10 @@ constexpr int kReduceThreads = 256;
 template <typename Epilogue>
 struct ReduceSplits {
   using Bounds = BlockBounds<kReduceThreads>;
-  static constexpr int kLongRun = 16 / (sizeof(typename Epilogue::Product::Accumulator) * Epilogue::Product::kCount);
+  using Product = typename Epilogue::Product;
+  // A convolution's large sums are its filter's gradient, whose columns lie apart.
+  static constexpr int kLongRun =
+      Product::kReadsPatches ? 1 : 16 / (sizeof(typename Product::Accumulator) * Product::kCount);
   GemmTask<Epilogue> task;
   Divisor columns;
   Divisor rows;

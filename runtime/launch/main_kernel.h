@@ -81,9 +81,11 @@ template <typename Source, typename Epilogue, typename Launcher>
 void launch_tiles(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   with_kernel<Epilogue>(plan.kernel, [&](auto tile, auto named) {
     using Kernel = typename decltype(named)::Kernel;
-    if constexpr (kSame<decltype(tile), dot::Layout>) {
+    if constexpr (kSame<Kernel, dot::Gemm<Epilogue>>) {
       launcher.launch({plan.blocks, 1, 1, {}, plan.dot.warps * kWarpSize},
                       Kernel{describe_in_place(plan, a, task), plan.dot.reads_words, plan.dot.prefetched_lines});
+    } else if constexpr (kSame<Kernel, thin::Gemm<Epilogue>>) {
+      launcher.launch({plan.blocks, 1, 1, {}, plan.thin_warps * kWarpSize}, Kernel{describe_in_place(plan, a, task)});
     } else {
       launcher.launch({plan.blocks, 1, plan.kernel.cluster.area()},
                       Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
@@ -111,8 +113,9 @@ void launch_reduction(const Launcher& launcher, const GemmTask<Epilogue>& task) 
   using Kernel = ReduceSplits<Epilogue>;
   const auto elements = static_cast<int>(task.shape.elements());
   // Long runs leave fewer threads, which pays once they would not all be resident.
-  const bool is_large = elements > 4 * kReduceThreads * launcher.device().gpu.multiprocessors;
-  const int run_length = is_large && task.shape.n % Kernel::kLongRun == 0 ? Kernel::kLongRun : 1;
+  const bool is_large = elements > 12 * kReduceThreads * launcher.device().gpu.multiprocessors;
+  const bool has_runs = task.output.results[0].column_stride == 1 && task.shape.n % Kernel::kLongRun == 0;
+  const int run_length = is_large && has_runs ? Kernel::kLongRun : 1;
   launcher.launch({ceil_div(elements / run_length, kReduceThreads)},
                   Kernel{task, Divisor(task.shape.n), Divisor(task.shape.m), run_length});
 }

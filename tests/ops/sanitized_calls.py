@@ -116,11 +116,12 @@ for channels in (8, 5):
     table, w = random(float16, 50, channels), random(float16, 16, channels, 2, 1, 1)
     ops.conv.sparse_conv(table, index, w, random(float16, 50, 16), out_index)
 
-# A forced family leaves out the dot kernel.
+# A forced family leaves out the dot kernel and the thin one.
 if os.environ.pop("OPFORGE_KERNELS") == "simt":
-    run_dot_kernels = functools.partial(run_each_kernel, wanted=lambda kernel: kernel.tile == (8, 4))
-    for m, n, k in [(1, 5, 1600), (11, 7, 1602), (11, 7, 333)]:
-        run_dot_kernels("gated", "swiglu_stacked", random(bfloat16, m, k), random(bfloat16, 2 * n, k))
-        run_dot_kernels("mylib", "gemm", random(int8, m, k), random(int8, k, n), random(int32, m, n))
+    run_kernels_along_k = functools.partial(run_each_kernel, wanted=lambda kernel: kernel.tile[0] == 8)
+    for m, n, k in [(1, 5, 1600), (11, 7, 1602), (11, 7, 333), (11, 7, 4112)]:
+        run_kernels_along_k("gated", "swiglu_stacked", random(bfloat16, m, k), random(bfloat16, 2 * n, k))
+        run_kernels_along_k("mylib", "gemm", random(int8, m, k), random(int8, k, n), random(int32, m, n))
+        run_kernels_along_k("mylib", "gemm", random(int8, m, k), random(int8, n, k).T)
 torch.cuda.synchronize()
 print("all calls made")

@@ -123,6 +123,47 @@ def test_few_results_in_every_dtype(gpu, shape, layout):
         assert (8, 4) in {each.tile for each in check_each(gpu, *call)}
 
 
+@pytest.mark.parametrize("shape", [(1, 37, 2608), (8, 4300, 1024), (19, 10, 20016), (9, 3, 144), (3, 1, 16)], ids=str)
+def test_few_aligned_rows_in_every_dtype_of_the_tensor_cores(gpu, shape):
+    if torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("needs mma.sync")
+    m, n, k = shape
+
+    def operands(a_dtype, b_dtype, *batch):
+        return gpu.whole(a_dtype, *batch, m, k), gpu.whole(b_dtype, *batch, n, k + 16)[..., 16:].mT
+
+    x, w = operands(bfloat16, bfloat16)
+    for call in [
+        ("mylib.gemm", x, w, gpu.whole(bfloat16, m, n)),
+        ("mylib.gemm", gpu.random(float16, 1, k).expand(m, k), gpu.random(float16, n, k).T),
+        ("mylib.gemm", *operands(int8, int8)),
+        ("products.wide", *operands(int8, uint8)),
+        ("products.wide", *operands(float8_e4m3fn, float8_e4m3fn)),
+        ("dense.bmm_tf32", gpu.random(float32, 2, m, k), gpu.random(float32, 2, n, k).mT),
+        ("gated.swiglu", x, w.T, gpu.whole(bfloat16, n, k)),
+        ("gated.linear_gelu_saving", x, w.T),
+    ]:
+        assert (8, 8) in {each.tile for each in check_each(gpu, *call)}
+
+
+def test_what_lies_around_few_rows_stays_out_of_their_sums(gpu):
+    x, w = (torch.full((rows + 8, 1136), torch.nan, dtype=bfloat16, device="cuda") for rows in (3, 21))
+    x, w = x[:3, 8:1112].copy_(gpu.whole(bfloat16, 3, 1104)), w[:21, 8:1112].copy_(gpu.whole(bfloat16, 21, 1104))
+    check_each(gpu, "mylib.gemm", x, w.T)
+
+
+@pytest.mark.parametrize("n", [1024, 1022, 1021])
+def test_split_sums_of_many_results(gpu, n):
+    """Each thread that adds them up takes a run of a row, where the rows divide into runs."""
+    m, k = 450, 512
+    x, w = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, n, k)
+    kernels = check_each(gpu, "dense.linear_gelu", x, w, gpu.whole(bfloat16, n), gpu.whole(bfloat16, m, n))
+    assert any(each.splits > 1 for each in kernels)
+    check_each(gpu, "gated.swiglu", x, w, gpu.whole(bfloat16, n, k))
+    check_each(gpu, "mylib.gemm", x.to(int8), w.to(int8).T)
+    check_each(gpu, "dense.bmm", x.double()[None], w.double().T[None])
+
+
 @pytest.mark.parametrize("shape", [(1008, 1200, 100), (1000, 1204, 96), (300, 260, 4100), (1001, 1203, 99)], ids=str)
 def test_float32_in_every_layout(gpu, shape):
     m, n, k = shape

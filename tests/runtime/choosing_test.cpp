@@ -1,4 +1,5 @@
 #include "core/choosing.h"
+#include "core/gemm_plan.h"
 
 #include "catch.h"
 
@@ -54,6 +55,29 @@ TEST_CASE("few results take the dot kernel, unless a family is forced", "[runtim
   CHECK(choose(few, {}).tile == kDotTile);
   CHECK(choose(few, {}, {132, Family::kSm90, Family::kSm90}).family == Family::kSm90);
   CHECK(choose({{1000, 1000, 1002}, Family::kSm90, /*repacks=*/true}, {}).family == Family::kSm90);
+}
+
+TEST_CASE("few aligned rows take the thin kernel, unless their sums must not depend on M", "[runtime]") {
+  const auto with_rows = [](int m) {
+    Workload workload = {{m, 3072, 3072}, Family::kSm90};
+    workload.spacing = dot::Spacing::kInChunks;
+    return workload;
+  };
+  CHECK(choose(with_rows(4), {}).tile == kThinTile);
+  CHECK(choose(with_rows(4), {{}, /*is_batch_invariant=*/true}).family == Family::kSm90);
+  CHECK(choose(with_rows(48), {}).family == Family::kSm90);
+  CHECK_FALSE(choose({{4, 3072, 3072}, Family::kSm90}, {}).tile == kThinTile);
+}
+
+TEST_CASE("neighbouring blocks share the operand that their cluster does not, or else the larger", "[runtime]") {
+  const auto second_tile = [](const GemmShape& shape, TileShape cluster) {
+    const Work work = schedule_kernel(shape, kHalf, kHopper, {Family::kSm90, {128, 64}, cluster}).schedule[1];
+    return TileShape{work.row, work.column};
+  };
+  CHECK(second_tile({2048, 512, 64}, {1, 1}) == TileShape{0, 64});
+  CHECK(second_tile({512, 2048, 64}, {1, 1}) == TileShape{128, 0});
+  CHECK(second_tile({512, 2048, 64}, {2, 1}) == TileShape{0, 64});
+  CHECK(second_tile({2048, 512, 64}, {1, 2}) == TileShape{128, 0});
 }
 
 TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]") {
