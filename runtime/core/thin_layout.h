@@ -10,7 +10,7 @@ constexpr int kMostWarps = 16;
 constexpr int kLinesInFlight = 2;  // of each row, for each warp
 
 // Few blocks need many warps to keep memory busy. Among many, a warp needs several turns to earn back its start.
-constexpr int count_warps(int lines, int blocks_each) {
+OPFORGE_HOST_DEVICE constexpr int count_warps(int lines, int blocks_each) {
   const int turns = ceil_div(lines, kLinesInFlight);
   return smaller(turns, blocks_each == 1 ? kMostWarps : blocks_each <= 4 || turns >= 40 ? 8 : 4);
 }

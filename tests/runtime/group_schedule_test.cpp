@@ -64,7 +64,7 @@ TEST_CASE("a ragged sum's steps cover its group, and none is empty", "[runtime]"
     for (int end = first; end < 400; ++end) {
       for (const bool aligned : {false, true}) {
         const GroupSpan span = {0, first, end};
-        const Work work = RaggedSumSchedule({{}, {128, 128}, 7, 1}, kStep, aligned, &span)[0];
+        const Work work = RaggedSumSchedule({{}, {128, 128}, Order::kDown, 7, 1}, kStep, aligned, &span)[0];
         const int reach = work.k_origin + work.steps * kStep;
         const bool starts_well = work.k_origin == (aligned ? first / kStep * kStep : first);
         faults += starts_well && (first == end ? work.steps == 0 : reach >= end && reach - kStep < end) ? 0 : 1;
