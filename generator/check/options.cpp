@@ -118,6 +118,12 @@ void check_pin(const Definition& definition) {
   });
   require("cluster", cluster.area() > 1, "no kernel of this op runs in this cluster",
           [&](const ProductKind& kind) { return kind.can_run_in(cluster); });
+  require("cluster", cluster.area() > 1 && tile.rows > 0, "no kernel of this op has this tile and runs in a cluster",
+          [&](const ProductKind& kind) {
+            return kind.can_run_in(cluster) && std::ranges::any_of(kInstances, [&](const Instance& each) {
+                     return each.family == Family::kSm90 && kind.has_tile(each, tile);
+                   });
+          });
   require("splits", options.splits > 1, "grouped products and lists cannot split their sums",
           [](const ProductKind& kind) { return kind.is_uniform(); });
 }
