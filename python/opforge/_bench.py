@@ -13,13 +13,14 @@ from ._errors import OpforgeError, first_line
 from ._loader import load_description
 from ._reference.description import Definition, match_each
 from ._reference.eager import eager_function
-from ._shapes import Sizes, Workload, choose_definitions
+from ._shapes import Sizes, Workload, choose_definitions, refuse_unknown_names
 from ._timing import Inputs, rotating_inputs, time_rivals
 from ._verify import check_call, describe_variant
 
 
 def bench(description: _generator.Description, given: Sizes, op: str | None, *, as_json: bool) -> None:
     definitions, chosen = choose_definitions(description, op)
+    refuse_unknown_names(definitions, given)
     workloads = [Workload(definition, given) for definition in chosen]
     library = load_description(description)
 

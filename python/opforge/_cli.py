@@ -68,7 +68,9 @@ def _run(options: argparse.Namespace, description: _generator.Description) -> in
     else:
         from ._bench import bench
 
-        bench(description, options.shape, options.op, as_json=options.json)
+        if len(options.shape) > 1:
+            raise OpforgeError("opforge bench takes one --shape; run it again for another")
+        bench(description, options.shape[0], options.op, as_json=options.json)
     return 0
 
 
@@ -106,12 +108,12 @@ def _parser() -> argparse.ArgumentParser:
         subparser.add_argument("-o", "--output", required=True, metavar="DIR", type=_directory)
         return subparser
 
-    def timing_command(name: str, purpose: str, shape_action: str) -> argparse.ArgumentParser:
+    def timing_command(name: str, purpose: str) -> argparse.ArgumentParser:
         subparser = command(name, purpose)
         subparser.add_argument(
             "--shape",
             required=True,
-            action=shape_action,
+            action="append",
             type=_sizes,
             metavar="M=4096,N=...",
             help="and ...=8x512 or stride=2x1",
@@ -123,11 +125,9 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--binding", choices=["libtorch", "stable"], default="libtorch")
     command("check", "report mistakes, or each op's schema and kernels")
     command("verify", "compare every op with PyTorch in float64 and int64, on awkward shapes")
-    bench = timing_command("bench", "time ops beside eager PyTorch and torch.compile", "store")
+    bench = timing_command("bench", "time ops beside eager PyTorch and torch.compile")
     bench.add_argument("--json", action="store_true")
-    tune = timing_command(
-        "tune", "time the candidate kernels at each --shape, and record the fastest for later builds", "append"
-    )
+    tune = timing_command("tune", "time the candidate kernels at each --shape, and record the fastest for later builds")
     tune.add_argument("--candidates", default=25, type=_count, metavar="N", help="the likeliest N; by default 25")
     wheel = writing_command("wheel", "build a wheel that needs no compiler and no opforge")
     wheel.add_argument("--arch", default="", metavar="LIST", help='as in "8.0;9.0a", or cpu; by default, from 7.5 on')

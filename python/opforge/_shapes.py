@@ -1,7 +1,7 @@
 """Turns a command's --shape into the arguments of a call."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +32,23 @@ def choose_definitions(
     return definitions, chosen
 
 
+def refuse_unknown_names(definitions: Sequence[Definition], given: Sizes) -> None:
+    """Any op of the description may have a name, so that one --shape serves whichever --op."""
+    known = dict.fromkeys(name for definition in definitions for name in _shape_names(definition))
+    for name in given:
+        if name not in known:
+            raise OpforgeError(f"--shape gives {name}, which no op here has; they have {', '.join(known)}")
+
+
+def _shape_names(definition: Definition) -> list[str]:
+    integers = [p.name for p in definition.parameters if p.kind in ("int", "list")]
+    return [*definition.size_names, *integers, *(("...", "M") if _has_leading(definition) else ())]
+
+
+def _has_leading(definition: Definition) -> bool:
+    return any(parameter.has_leading for parameter in definition.tensors())
+
+
 class Workload:
     """One definition at one --shape."""
 
@@ -52,7 +69,8 @@ def _problems(definition: Definition, given: Sizes) -> list[_Problem]:
     """For an op that takes lists, a size with several values has one for each item."""
     if not definition.lists():
         return [_problem(definition, given)]
-    varying = {name: values for name, values in given.items() if name in definition.size_names and len(values) > 1}
+    own = (*definition.size_names, *(("M",) if _has_leading(definition) else ()))
+    varying = {name: values for name, values in given.items() if name in own and len(values) > 1}
     lengths = {len(values) for values in varying.values()} or {_LIST_LENGTH}
     if len(lengths) > 1:
         raise OpforgeError(f"in --shape, {' and '.join(varying)} must have equally many values ({definition.name})")
@@ -63,10 +81,14 @@ def _problems(definition: Definition, given: Sizes) -> list[_Problem]:
 def _problem(definition: Definition, given: Sizes) -> _Problem:
     integers = [p for p in definition.parameters if p.kind == "int"]
     sizes = {p.name: p.default for p in integers if not p.required} | {name: each[0] for name, each in given.items()}
-    missing = [name for name in (*definition.size_names, *(p.name for p in integers)) if name not in sizes]
+    single = (*definition.size_names, *(p.name for p in integers))
+    for name in single:
+        if len(given.get(name, ())) > 1:
+            raise OpforgeError(f"in --shape, {name} takes one value, got {len(given[name])} ({definition.name})")
+    missing = [name for name in single if name not in sizes]
     # A spare M stands for the leading dimensions, so that one --shape serves `[M, K]` and `[..., K]`.
     leading = given.get("...") or (given.get("M") if "M" not in definition.size_names else None)
-    if leading is None and any(parameter.has_leading for parameter in definition.tensors()):
+    if leading is None and _has_leading(definition):
         missing.append("...")
     if missing:
         raise OpforgeError(

@@ -13,7 +13,7 @@ from ._jobs import show_progress
 from ._loader import load_description
 from ._referee import Referee
 from ._reference.description import Choices, Definition, dtype_of, dtype_text
-from ._shapes import Sizes, Workload, choose_definitions
+from ._shapes import Sizes, Workload, choose_definitions, refuse_unknown_names
 from ._timing import Inputs, rotating_inputs, time_rivals
 from ._tuning import Entry, Kernel, Problem
 from ._verify import describe_variant, make_check
@@ -27,6 +27,8 @@ def tune(description: _generator.Description, path: Path, shapes: Sequence[Sizes
     workloads = [Workload(each, given) for given in shapes for each in chosen if _has_choices(each)]
     if not workloads:
         raise OpforgeError("there is nothing to tune: that takes a product or a convolution, and no lists")
+    for given in shapes:
+        refuse_unknown_names(definitions, given)
     if not torch.cuda.is_available():
         raise OpforgeError("opforge tune times GPU kernels, and no GPU is visible; try opforge doctor")
     library = load_description(description)

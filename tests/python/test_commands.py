@@ -133,6 +133,9 @@ def test_bench_takes_a_convolutions_lists(monkeypatch):
     [
         (["--shape", "M=4,N=4"], 1, "--shape needs a value for K"),
         (["--shape", "M=4,N=4,K=4", "--op", "gem"], 1, "no op named 'gem'; it has gemm"),
+        (["--shape", "M=4,N=4,K=4,k=8"], 1, "--shape gives k, which no op here has"),
+        (["--shape", "M=4,N=4x8,K=4"], 1, "N takes one value, got 2"),
+        (["--shape", "M=4,N=4,K=4", "--shape", "M=8,N=4,K=4"], 1, "takes one --shape"),
         (["--shape", "M=-4"], 2, "'M=-4' should give a size"),
     ],
 )

@@ -1,0 +1,66 @@
+"""The arguments that a --shape gives, and the eager PyTorch that `opforge bench` times on them."""
+
+import pytest
+import torch
+from opforge._reference.description import as_list, match_each, read_definitions
+from opforge._reference.eager import eager_function
+from opforge._shapes import Workload
+from support import DEFINITIONS
+from torch.nn import functional
+
+OTHERS = read_definitions(
+    b"""
+def by_keyword(x: float32[M, K], w: float32[K, N]) -> float32:
+    return mm(x, mat2=w)
+
+def long_offsets(x: bfloat16[M, K], w: bfloat16[E, K, N], offs: int64[E]) -> bfloat16:
+    return grouped_mm(x, w, offs)
+
+def listed(x: list[float32[..., K]], w: list[float32[N, K]]) -> list[float32]:
+    return linear(x, w)
+""",
+    "others.op",
+)
+LIBRARIES = DEFINITIONS | {"others": OTHERS}
+SIZES = {"M": (24,), "N": (16,), "K": (32,), "E": (3,), "P": (12,)}
+
+
+def make_inputs(qualified, given):
+    library, op = qualified.split(".")
+    definition = next(each for each in LIBRARIES[library] if each.name == op)
+    return Workload(definition, given).inputs(next(iter(definition.variants())), "cpu")
+
+
+def by_expert(x, w, offs):
+    parts = x.tensor_split(offs.tolist())[:-1]
+    return torch.cat([part @ weight for part, weight in zip(parts, w, strict=True)])
+
+
+def silu_of_halves(y):
+    gate, up = y.chunk(2, -1)
+    return functional.silu(gate) * up
+
+
+EXPECTED = {
+    "experts.experts": by_expert,
+    "experts.routed_swiglu": lambda x, tokens, w, offs: silu_of_halves(by_expert(x[tokens], w.mT, offs)),
+    "experts.gemm_list": lambda a, b, c: [each[0] @ each[1] + each[2] for each in zip(a, b, c, strict=True)],
+    "gated.swiglu_stacked": lambda x, w, bias: silu_of_halves(functional.linear(x, w, bias)),
+    "rows.statistics": lambda x: (x.mean(-1).float(), x.square().sum(-1).sqrt().float(), x.amin(-1), x.amax(-1)),
+    "others.by_keyword": lambda x, w: x @ w,
+    "others.long_offsets": by_expert,
+}
+
+
+@pytest.mark.parametrize("qualified", EXPECTED)
+def test_the_baseline_computes_the_body(qualified):
+    library, op = qualified.split(".")
+    inputs = make_inputs(qualified, SIZES)
+    baseline = eager_function(*match_each(LIBRARIES[library], op, **inputs))
+    torch.testing.assert_close(as_list(baseline(**inputs)), as_list(EXPECTED[qualified](**inputs)))
+
+
+@pytest.mark.parametrize(("qualified", "name"), [("experts.gemm_list", "a"), ("others.listed", "x")])
+def test_a_list_has_an_item_for_each_value(qualified, name):
+    items = make_inputs(qualified, SIZES | {"M": (5, 9, 2)})[name]
+    assert [each.shape for each in items] == [(5, 32), (9, 32), (2, 32)]
