@@ -24,6 +24,23 @@ def conv(x: float16[N, C, H, W], w: float16[K, C, R, S], shift: float32[N, K, 1,
     return 0.3 * shift + conv2d(x, w) * 1.7
 
 @options(batch_invariant=True)
+def gated(x: bfloat16[M, K], w: bfloat16[2 * N, K]) -> float32:
+    gate, up = linear(x, w).chunk(2, -1)
+    return silu(gate) * up
+
+@options(batch_invariant=True)
+def experts(x: bfloat16[M, K], w: bfloat16[E, N, K], offs: int32[E]) -> float32:
+    return grouped_mm(x, w.mT, offs)
+
+@options(batch_invariant=True)
+def listed(x: list[bfloat16[M, K]], w: list[bfloat16[N, K]]) -> list[float32]:
+    return linear(x, w)
+
+@options(batch_invariant=True)
+def depthwise(x: float16[N, C, H, W], w: float16[C, 1, R, S]) -> float32:
+    return conv2d(x, w, padding=1, groups=C)
+
+@options(batch_invariant=True)
 def norm(x: float32[M, K]) -> float32:
     return softmax(x, dim=-1) + layer_norm(x, (K,))
 """
@@ -58,6 +75,20 @@ def test_a_row_has_the_same_bits_in_any_batch(on_each, n, k):
     images = on.random(float16, max(m // 40, 30), 6, 6, min(k, 200)).movedim(-1, 1)
     shift = on.random(float32, len(images), n, 1, 1)
     assert_rows_are_alike(lambda x, shift: ops.conv(x, filters, shift), len(images), images, shift)
+
+
+@pytest.mark.parametrize("binding", ["stable"], indirect=True)
+@pytest.mark.parametrize(("n", "k"), [(256, 2048), (38, 1031)])
+def test_so_has_a_row_of_a_pair_a_group_a_list_or_a_depthwise_filter(on_each, n, k):
+    on, ops = on_each, opforge.load_inline("invariant", INVARIANT)
+    m = 20000 if on.device == "cuda" else 70
+    x, w = on.random(bfloat16, m, k), on.random(bfloat16, n, k)
+    assert_rows_are_alike(lambda x: ops.gated(x, w), m, x)
+    twice = torch.stack([w, w])  # so a row may fall to either expert
+    assert_rows_are_alike(lambda x: ops.experts(x, twice, on.tensor([len(x) // 3, len(x)], torch.int32)), m, x)
+    assert_rows_are_alike(lambda x: ops.listed([x[:1], x], [w, w])[1], m, x)
+    images, filters = on.random(float16, max(m // 40, 30), 14, 14, n).movedim(-1, 1), on.random(float16, n, 1, 3, 3)
+    assert_rows_are_alike(lambda x: ops.depthwise(x, filters), len(images), images)
 
 
 def test_a_pin_changes_no_result(on_stable):

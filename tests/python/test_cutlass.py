@@ -106,6 +106,11 @@ def test_grouped_gemm(device, tmp_path):
         plan.run(a, b, c, d[::-1])
 
 
+def test_a_problem_from_sizes_keeps_the_size_of_its_image():
+    size = cutlass.shape.Conv2DProblemSize.from_sizes((2, 9, 8, 6), (10, 3, 5, 6))
+    assert (size.N, size.P, size.Q, size.K) == (2, 9, 8, 10)
+
+
 @pytest.mark.parametrize("kind", ["fprop", "dgrad", "wgrad"])
 def test_convolutions(device, tmp_path, kind):
     size = cutlass.shape.Conv2DProblemSize(2, 9, 8, 6, 10, 3, 2, 6, 1, 0, 2, 1, 1, 2)

@@ -8,7 +8,7 @@ from pathlib import Path
 import opforge
 import pytest
 import torch
-from opforge import _cli, _generator, _tune, _tuning
+from opforge import _cli, _generator, _tune, _tuning, _wheel
 from opforge._errors import OpforgeError
 from support import ROOT, kernels_run_by
 
@@ -55,6 +55,15 @@ def test_a_tuned_description_checks_loads_and_computes(description, capsys):
     assert capsys.readouterr().out.count("tuned for 1 problem") == 3
     a = torch.randint(-9, 9, (5, 5), dtype=torch.int8)
     assert torch.equal(opforge.load(description).gemm(a, a), a.int() @ a.int())
+
+
+def test_a_wheel_is_built_from_the_tuned_binding(description, monkeypatch):
+    def stop_at_the_build(bundle, *_, **__):
+        raise OpforgeError(bundle.files["gemm-binding.cpp"])
+
+    monkeypatch.setattr(_wheel, "built_library", stop_at_the_build)
+    with pytest.raises(OpforgeError, match=r"\.tuned\("):
+        _wheel.build_wheel(_generator.Description.from_file(description), description.parent, "cpu", "1.0")
 
 
 def test_entries_for_what_the_description_lost_are_passed_over(description):
@@ -125,10 +134,13 @@ def one_op(tmp_path):
 
 
 @pytest.mark.gpu
-def test_later_builds_run_the_kernel_that_the_file_names(one_op, capsys):
+def test_later_builds_run_the_kernel_that_the_file_names(one_op, capsys, monkeypatch):
+    progress = []
+    monkeypatch.setattr(_tune, "show_progress", progress.append)
     shapes = ["--shape", "M=512,N=512,K=512", "--shape", "M=8,N=64,K=4096"]
     assert _cli.main(["tune", str(one_op), *shapes, "--candidates", "3"]) == 0
     assert "gemm(bfloat16, bfloat16) at 512x512x512: " in capsys.readouterr().out
+    assert "opforge: checking gemm(bfloat16, bfloat16) at 8x64x4096: 2/3 kernels" in progress
     path = _tuning.path_beside(one_op)
     long, square = _tuning.read(path)
     assert (str(long.problem), str(square.problem)) == ("8x64x4096", "512x512x512")
