@@ -34,15 +34,21 @@ def choose_definitions(
 
 def refuse_unknown_names(definitions: Sequence[Definition], given: Sizes) -> None:
     """Any op of the description may have a name, so that one --shape serves whichever --op."""
-    known = dict.fromkeys(name for definition in definitions for name in _shape_names(definition))
+    known = dict.fromkeys(name for definition in definitions for name in _shape_names(definition, given))
     for name in given:
         if name not in known:
             raise OpforgeError(f"--shape gives {name}, which no op here has; they have {', '.join(known)}")
 
 
-def _shape_names(definition: Definition) -> list[str]:
+def _shape_names(definition: Definition, given: Sizes) -> list[str]:
     integers = [p.name for p in definition.parameters if p.kind in ("int", "list")]
-    return [*definition.size_names, *integers, *(("...", "M") if _has_leading(definition) else ())]
+    return [*_size_names(definition, given), *integers, *(["..."] if _has_leading(definition) else [])]
+
+
+def _size_names(definition: Definition, given: Sizes) -> list[str]:
+    return list(
+        dict.fromkeys([*definition.size_names, *(["M"] if _has_leading(definition) and "..." not in given else [])])
+    )
 
 
 def _has_leading(definition: Definition) -> bool:
@@ -69,7 +75,7 @@ def _problems(definition: Definition, given: Sizes) -> list[_Problem]:
     """For an op that takes lists, a size with several values has one for each item."""
     if not definition.lists():
         return [_problem(definition, given)]
-    own = (*definition.size_names, *(("M",) if _has_leading(definition) else ()))
+    own = _size_names(definition, given)
     varying = {name: values for name, values in given.items() if name in own and len(values) > 1}
     lengths = {len(values) for values in varying.values()} or {_LIST_LENGTH}
     if len(lengths) > 1:

@@ -64,9 +64,9 @@ class Toolchain:
     def link(self) -> Command:
         """For a directory that holds the empty libraries."""
         # There is no search path in the result: PyTorch has loaded all of these by the time that it loads.
-        flags = ["-shared", "-pthread", "-Wl,--no-as-needed", *(f"-l:{name}" for name in self.large_libraries())]
-        # libc10 may export some of libstdc++'s symbols, and must not be what is counted on for them.
-        flags += ["-Wl,--as-needed", "-lstdc++", "-lc10"]
+        # libstdc++ is first, since PyTorch exports some of its symbols and must not be what is counted on for them.
+        flags = ["-shared", "-pthread", "-Wl,--no-as-needed", "-lstdc++"]
+        flags += [*(f"-l:{name}" for name in self.large_libraries()), "-Wl,--as-needed", "-lc10"]
         directories = [Path(), _TORCH_ROOT / "lib"]
         if self.toolkit:
             flags += ["-lc10_cuda", f"-l:libcudart.so.{self.toolkit.release[0]}"]

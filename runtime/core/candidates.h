@@ -99,10 +99,11 @@ inline bool suits_dot_kernel(const GemmShape& shape, const ProductKind& kind) {
   return kind.is_built_with({Family::kSimt, kDotTile}) && shape.k <= kMostCoordinate && shape.elements() <= 1 << 20;
 }
 
-// An int counts a row's bytes.
+// An int counts a row's bytes. A tile's rows by the largest vocabularies are few enough results.
 inline bool suits_thin_kernel(const Workload& workload, const ProductKind& kind) {
   return workload.family != Family::kSimt && workload.spacing == dot::Spacing::kInChunks &&
-         suits_dot_kernel(workload.shape, kind) && workload.shape.k * kind.operand_bytes <= kMostCoordinate;
+         kind.is_built_with({Family::kSm80, kThinTile}) && workload.shape.elements() <= 1 << 21 &&
+         workload.shape.k <= kMostCoordinate / kind.operand_bytes;
 }
 
 inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,

@@ -19,7 +19,7 @@ struct Pin {
     return "(" + std::to_string(tile.rows) + ", " + std::to_string(tile.columns) + ")";
   };
   return "an op pins tile=" + spell(pinned) + ", which its " + kFamilyNames[static_cast<int>(chosen.family)] +
-         " kernels lack for these dtypes and layouts; it runs " + spell(chosen.tile);
+         " kernels lack for these dtypes, sizes and layouts; it runs " + spell(chosen.tile);
 }
 
 struct TunedKernel {

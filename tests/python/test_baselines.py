@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+from opforge._errors import OpforgeError
 from opforge._reference.description import as_list, match_each, read_definitions
 from opforge._reference.eager import eager_function
-from opforge._shapes import Workload
+from opforge._shapes import Workload, refuse_unknown_names
 from support import DEFINITIONS
 from torch.nn import functional
 
@@ -64,3 +65,10 @@ def test_the_baseline_computes_the_body(qualified):
 def test_a_list_has_an_item_for_each_value(qualified, name):
     items = make_inputs(qualified, SIZES | {"M": (5, 9, 2)})[name]
     assert [each.shape for each in items] == [(5, 32), (9, 32), (2, 32)]
+
+
+def test_a_spare_m_is_refused_where_it_stands_for_nothing():
+    given = {"M": (64,), "K": (4,)}
+    refuse_unknown_names(DEFINITIONS["rows"], given)
+    with pytest.raises(OpforgeError, match="gives M, which no op here has"):
+        refuse_unknown_names(DEFINITIONS["rows"], given | {"...": (8,)})
