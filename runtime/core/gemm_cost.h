@@ -134,8 +134,10 @@ inline double estimate_thin(const Workload& workload, const ProductKind& kind, c
   const double taking = blocks * (170 + lines * ((is_float8 ? 74 : 36) + 1.5 * rows));
   const double waiting = 1100.0 * ceil_div(lines, thin::kLinesInFlight * count_thin_warps(shape, kind, gpu, kernel));
   const double reading = count_operand_bytes(shape, kind, kernel) / (13 * gpu.multiprocessors) + 50 * blocks;
-  const double rereading = shape.m > kThinTile.rows ? 1.2 : 1;  // each row of tiles takes B from L2 anew
-  return 1480 + larger(reading, rereading * soft_maximum({taking, waiting})) + estimate_small_reduction(kernel.splits);
+  const double rereading = shape.m > kThinTile.rows ? 1.1 : 1;  // each row of tiles takes B from L2 anew
+  const double queuing = blocks > 4 ? 1.1 : 1;  // no more are resident, and a later wave leaves memory idle
+  return 1480 + queuing * larger(reading, rereading * soft_maximum({taking, waiting})) +
+         estimate_small_reduction(kernel.splits);
 }
 
 inline double estimate_cycles(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
