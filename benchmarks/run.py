@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -23,6 +24,16 @@ from results import Result, read_results, summarise, write_results
 
 OPS = Path(__file__).parent.parent / "ops"
 WORKLOADS = tomllib.loads(Path(__file__).with_name("workloads.toml").read_text())
+
+
+def random_shapes(count: int) -> list[list[int]]:
+    """Products that no rule was fitted on. Each size is spread evenly in its logarithm."""
+    generator = random.Random(0)
+
+    def between(least: int, most: int) -> int:
+        return round(least * (most / least) ** generator.random())
+
+    return [[between(1, 12000), 64 * between(4, 256), 64 * between(4, 256)] for _ in range(count)]
 
 
 def checked_op(library: str, op: str, inputs: Mapping[str, Any]) -> Any:
@@ -84,6 +95,10 @@ def tables(chosen: list[str], *, quick: bool) -> Iterator[Table]:
         for group in case.groups:
             measure = functools.partial(time_product, case, compiles=not quick or group in case.compiled_groups)
             yield Table(case.name, group, case.peer_name, WORKLOADS[case.suite][group], measure)
+    if "random" in chosen:
+        plain = PRODUCTS[0]
+        measure = functools.partial(time_product, plain, compiles=False)
+        yield Table(plain.name, "random", plain.peer_name, random_shapes(150), measure)
     for one in (one for one in CONVOLUTIONS if one.name in chosen):
         for group in one.groups:
             measure = functools.partial(time_convolution, one, group, compiles=not quick)
@@ -104,7 +119,7 @@ def run_table(table: Table) -> list[Result]:
 
 
 def parse_options() -> argparse.Namespace:
-    names = [case.name for case in (*PRODUCTS, *CONVOLUTIONS)] + ["elementwise", "rows", "overheads"]
+    names = [case.name for case in (*PRODUCTS, *CONVOLUTIONS)] + ["random", "elementwise", "rows", "overheads"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--quick", action="store_true", help="compile no peer that is one library call")
