@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import math
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -31,7 +32,7 @@ def random_shapes(count: int) -> list[list[int]]:
     generator = random.Random(0)
 
     def between(least: int, most: int) -> int:
-        return round(least * (most / least) ** generator.random())
+        return round(least * math.pow(most / least, generator.random()))
 
     return [[between(1, 12000), 64 * between(4, 256), 64 * between(4, 256)] for _ in range(count)]
 
