@@ -80,7 +80,10 @@ class BodyChecker {
   // As in Python, _ takes a part that is not wanted.
   void unpack(const Expr& targets, const Expr& value) {
     const std::optional<std::vector<ValueId>> chunks = expressions_.check_chunks(value);
-    if (!chunks) throw DescriptionError(value.span, "only chunk gives several values", "write a line for each");
+    if (!chunks) {
+      if (value.kind == Expr::Kind::kCall) expressions_.check(value);  // split and max have errors that say more
+      throw DescriptionError(value.span, "only chunk gives several values", "write a line for each");
+    }
     if (chunks->size() != targets.children.size()) {
       throw DescriptionError(targets.span,
                              cat("these are ", targets.children.size(), " names for ", chunks->size(), " chunks"));
@@ -150,9 +153,10 @@ class BodyChecker {
     const bool is_tuple = expr.kind == Expr::Kind::kTuple && expr.children.size() > 1;
     const std::span items = is_tuple ? std::span(expr.children) : std::span(&expr, 1);
     if (items.size() != signature_.results.size()) {
-      throw DescriptionError(expr.span,
-                             cat("this returns ", items.size(), ", but the op declares ", signature_.results.size()),
-                             "give a dtype for each result, as in -> (int8, float32)");
+      throw DescriptionError(
+          expr.span, cat("this returns ", items.size(), ", but the op declares ", signature_.results.size()),
+          items.size() < signature_.results.size() ? "name each result, as in return a, b"
+                                                   : "give a dtype for each result, as in -> (int8, float32)");
     }
     for (size_t i = 0; i < items.size(); ++i) return_value(items[i], signature_.results[i].shape);
   }

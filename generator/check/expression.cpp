@@ -46,6 +46,16 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
   return unless(inexact, std::pow(x, y));
 }
 
+std::optional<std::string> alternative_to(std::string_view function) {
+  if (function == "split") return "for equal parts, use chunk";
+  if (function == "unsqueeze") return "index with None, as in x[..., None]";
+  if (function == "squeeze") return "squeeze before or after the call, or reduce without keepdim";
+  if (function == "clip") return "did you mean 'clamp'?";
+  if (function == "type_as") return "write .to(x.dtype)";
+  if (is_one_of(function, "size shape")) return "use the size's name from the signature";
+  return std::nullopt;
+}
+
 [[noreturn]] void refuse_function(const Expr& callee) {
   const std::string& name = callee.text;
   if (name == "chunk") {
@@ -53,7 +63,7 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
   }
   if (is_one_of(name, "cat stack split view reshape flatten expand squeeze unsqueeze einsum")) {
     throw DescriptionError(callee.focus, cat('\'', name, "' cannot be fused into an op"),
-                           name == "split" ? "for equal parts, use chunk" : "apply it before or after the call");
+                           alternative_to(name).value_or("apply it before or after the call"));
   }
   if (is_one_of(name, "max min log_softmax logsumexp norm var std cumsum prod argmax argmin")) {
     throw DescriptionError(callee.focus, cat("the reduction '", name, "' cannot be fused into an op"),
@@ -69,7 +79,7 @@ std::optional<Literal> fold_integers(std::string_view function, std::span<const 
   for (const Function& reduction : all_reductions()) known.emplace_back(reduction.name);
   for (const Function& function : all_functions()) known.emplace_back(function.name);
   throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),
-                         name == "clip" ? "did you mean 'clamp'?" : suggest(name, known));
+                         alternative_to(name).value_or(suggest(name, known)));
 }
 
 }  // namespace
@@ -163,7 +173,7 @@ ValueId ExpressionChecker::check_attribute(const Expr& attribute) {
   if (name == "T") return transpose(owner, attribute.focus);
   if (name == "mT") return view(owner, swap_axes(shape_of(owner), -2, -1, attribute.focus), attribute.span);
   throw DescriptionError(attribute.focus, cat("unknown attribute '", name, '\''),
-                         name == "shape" ? "use the size's name from the signature" : "the attributes are T and mT");
+                         alternative_to(name).value_or("the attributes are T and mT"));
 }
 
 ValueId ExpressionChecker::check_index(const Expr& index) {
@@ -379,7 +389,12 @@ ValueId ExpressionChecker::apply(const Function& function, std::vector<ValueId> 
     throw DescriptionError(span, "in a body, // divides a size or an int by a positive whole number",
                            "for tensors, write floor(a / b)");
   }
-  value.rule = broadcast(shapes, span);
+  try {
+    value.rule = broadcast(shapes, span);
+  } catch (DescriptionError& error) {
+    if (mixes_rows_and_groups(shapes)) error.hint = "table[group_index(offs)] gives each row its group's item";
+    throw;
+  }
   value.operands = std::move(operands);
   return add(std::move(value));
 }

@@ -56,6 +56,7 @@ class ExpressionChecker {
   ValueId product(ValueId a, ValueId b, Span span);
   ValueId grouped_product(ValueId a, ValueId b, ValueId offsets, Span span);
   ValueId by_group(ValueId table, ValueId index, Span span);
+  bool mixes_rows_and_groups(std::span<const Shape> shapes) const;
   ValueId check_offsets(const syntax::Expr& expr);
   void check_operands(ValueId a, ValueId b, Span span) const;
   ValueId add_product(std::vector<ValueId> operands, ShapeRule rule, Span span);

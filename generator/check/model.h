@@ -186,9 +186,9 @@ struct Value {
   throw DescriptionError(pad.span, "pad can be fused only as the very input of a convolution", "pad before the call");
 }
 
-[[noreturn]] inline void refuse_third_product(Span span) {
+[[noreturn]] inline void refuse_third_product(Span span, std::string_view advice) {
   throw DescriptionError(span, "an op can hold two matrix products, and this is a third",
-                         "split it into two ops; to use one product twice, give it a name");
+                         cat("split it into two ops; ", advice));
 }
 
 [[noreturn]] inline void refuse_second_convolution(Span span) {

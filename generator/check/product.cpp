@@ -116,6 +116,16 @@ ValueId ExpressionChecker::by_group(ValueId table, ValueId index, Span span) {
               .rule = std::move(rule)});
 }
 
+bool ExpressionChecker::mixes_rows_and_groups(std::span<const Shape> shapes) const {
+  const auto product = std::ranges::find(body_.values, Ragged::kRows, &Value::ragged);
+  if (product == body_.values.end()) return false;
+  const auto one_starts_as = [&](const Shape& model) {
+    return std::ranges::any_of(
+        shapes, [&](const Shape& shape) { return !shape.sizes.empty() && shape.sizes[0] == model.sizes[0]; });
+  };
+  return one_starts_as(product->shape()) && one_starts_as(shape_of(product->operands[2]));
+}
+
 ValueId ExpressionChecker::check_offsets(const Expr& expr) {
   const ValueId id = check_tensor(expr);
   const Value& value = body_.values[id];
@@ -133,7 +143,7 @@ ValueId ExpressionChecker::product(ValueId a, ValueId b, Span span) {
 }
 
 void ExpressionChecker::check_operands(ValueId a, ValueId b, Span span) const {
-  if (body_.second_product) refuse_third_product(span);
+  if (body_.second_product) refuse_third_product(span, "to use one product twice, give it a name");
   if (body_.convolution) refuse_second_convolution(span);
   for (const ValueId side : {a, b}) {
     const Value& operand = body_.values[body_.beneath_views(side)];

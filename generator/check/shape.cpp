@@ -185,8 +185,11 @@ ShapeRule index_with(const Shape& shape, std::span<const Expr> items, Span span)
   const auto count = [&](Expr::Kind kind) { return std::ranges::count(items, kind, &Expr::kind); };
   for (const Expr& item : items) {
     if (item.kind == Expr::Kind::kWholeSlice || item.kind == Expr::Kind::kEllipsis || item.is_name("None")) continue;
-    throw DescriptionError(item.span, "an index is one tensor, or any of :, ... and None",
-                           "index the tensor before the call");
+    const bool may_pick_rows =
+        &item == items.data() && (item.kind == Expr::Kind::kName || item.kind == Expr::Kind::kCall);
+    throw DescriptionError(
+        item.span, "an index is one tensor, or any of :, ... and None",
+        may_pick_rows ? "index in two steps, as in table[rows][:, None]" : "index the tensor before the call");
   }
   if (count(Expr::Kind::kEllipsis) > 1) throw DescriptionError(span, "an index may have one ... only");
   if (shape.has_leading && items[0].kind != Expr::Kind::kEllipsis) {

@@ -209,6 +209,14 @@ void read_results(const Expr& results, const DTypeVariables& variables, Signatur
   for (const Expr& result : results.children) read_result(result, variables, signature);
 }
 
+std::string hint_for_unknown_type(const std::string& name) {
+  if (name == "Tensor") return "a tensor is written with its dtype and shape: float32[M, N]";
+  if (name == "Optional") return "a default makes a tensor optional: bias: float32[N] = None";
+  if (name == "List") return "write list[...]";
+  if (is_one_of(name, "tuple Tuple")) return "several results are written -> (int8, float32)";
+  return name.size() == 1 ? cat("define it above the op: ", name, " = float16 | bfloat16") : suggest_dtype(name);
+}
+
 }  // namespace
 
 DTypeVariables check_variables(const syntax::File& file) {
@@ -261,11 +269,7 @@ TypeName check_type_name(const Expr& expr, const DTypeVariables& variables) {
   }
   if (!qualified && variables.contains(expr.text)) return {.variable = expr.text};
   if (const DType* dtype = find_dtype(expr.text)) return {.dtype = dtype};
-  throw DescriptionError(expr.focus, cat("unknown dtype '", expr.text, '\''),
-                         expr.text == "Tensor"     ? "a tensor is written with its dtype and shape: float32[M, N]"
-                         : expr.text == "Optional" ? "a default makes a tensor optional: bias: float32[N] = None"
-                         : expr.text.size() == 1   ? cat("define it above the op: ", expr.text, " = float16 | bfloat16")
-                                                   : suggest_dtype(expr.text));
+  throw DescriptionError(expr.focus, cat("unknown dtype '", expr.text, '\''), hint_for_unknown_type(expr.text));
 }
 
 void check_is_fixed(const TypeName& type, const Signature& signature, Span span) {

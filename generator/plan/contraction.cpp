@@ -55,7 +55,7 @@ Contraction place_product(const Body& body, const Value& product, const Place& p
 
 void pair_products(Contraction& first, const Contraction& second) {
   const Span span = second.product->span;
-  if (first.operands.size() > 2) refuse_third_product(span);
+  if (first.operands.size() > 2) refuse_third_product(span, "each chunk of a product counts as one");
   if (first.product == second.product && first.axes != second.axes) {
     throw DescriptionError(span, "this product is used in two orientations, which one kernel cannot do",
                            "return it, and combine the two in a second op");
@@ -78,7 +78,7 @@ void pair_products(Contraction& first, const Contraction& second) {
   // Sizes that one product broadcasts and the other has would need two kernels.
   if (!lie_alike(0) || !lie_alike(1) || first.column_axis != second.column_axis || first.row_axis != second.row_axis) {
     throw DescriptionError(span, "an op's two products must have one shape, and lie the same way",
-                           "split it into two ops");
+                           "declare both weights with the same dimensions in the same order, or split it into two ops");
   }
   if (share(0)) return first.operands.push_back(second.operands[1]);
 
