@@ -110,7 +110,7 @@ std::span<const Function> all_reductions() {
 }
 
 const Function& unfused_subtraction() {
-  // Softmax does not change with what is subtracted, so that gets no gradient.
+  // Softmax and layer_norm do not change with what is subtracted, so that gets no gradient.
   static const Function function = {"_shift", "", {kInput, kOther}, kKeep, "subtract_unfused", {"g"}};
   return function;
 }

@@ -35,7 +35,7 @@ std::optional<ValueId> ExpressionChecker::call_reduction(const CallSite& call) {
 
 std::optional<ValueId> ExpressionChecker::call_softmax(const CallSite& call) {
   const Span span = call.callee->focus;
-  if (call.callee->text == unfused_subtraction().name) {  // as a derived description spells softmax's first step
+  if (call.callee->text == unfused_subtraction().name) {  // as a derived description spells it
     const auto bound = bind_all(call, unfused_subtraction().slots);
     return apply(unfused_subtraction(), {check(*bound[0]), check(*bound[1])}, span);
   }
@@ -68,8 +68,11 @@ std::optional<ValueId> ExpressionChecker::call_norm(const CallSite& call) {
     throw DescriptionError(expr.span, cat("this must be ", row.text(), ", but it is ", shape_of(id).text()));
   };
 
-  // The variance is taken about the mean, so a large mean costs it no digits.
-  if (centres) rows = apply_named("sub", {rows, reduce("mean", rows, span)}, span);
+  // The first mean's rounding would swamp a row that hardly varies, so what it leaves is centred again.
+  if (centres) {
+    rows = apply(unfused_subtraction(), {rows, reduce("mean", rows, span)}, span);
+    rows = apply_named("sub", {rows, reduce("mean", rows, span)}, span);
+  }
   const ValueId variance = reduce("mean", apply_named("pow", {rows, literal(int64_t{2}, span)}, span), span);
   const ValueId eps = bound.back() != nullptr ? check(*bound.back())
                       : centres               ? literal(1e-5, span)

@@ -62,6 +62,17 @@ def test_large_values_cost_no_accuracy(on):
     assert torch.equal(on.reductions.scaled_softmax(expected * 1e30, 0.3), expected)
 
 
+@pytest.mark.parametrize("length", [3, 999, 18003])
+def test_a_row_that_hardly_varies_is_normalised_exactly(on, length):
+    means = torch.tensor([[100.1], [60000.1], [-3e9]], device=on.device)
+    constant = on.reductions.plain_norms(torch.zeros(3, length, device=on.device), means)[1]
+    assert torch.equal(constant, torch.zeros_like(constant))
+
+    x = on.random(float32, 3, length) / 50
+    expected = functional.layer_norm((x + means).double(), [length]).float()
+    torch.testing.assert_close(on.reductions.plain_norms(x, means)[1], expected)
+
+
 def test_nan_and_infinity_stay_in_their_row(on):
     x = on.whole(float32, 4, 50)
     x[1, 49], x[2, :], x[3, 7] = math.nan, -math.inf, -math.inf

@@ -52,6 +52,9 @@ def test_small_errors_in_a_reduction_are_caught():
     x = torch.randn(4, 1000)
     assert fault("normalised", functional.layer_norm(x, [1000]), x) is None
     assert fault("normalised", (x - x.mean(-1, keepdim=True)) / x.std(-1, keepdim=True), x)  # divides by K - 1
+    constant = torch.full((1, 1000), 100.1)
+    assert fault("normalised", torch.zeros(1, 1000), constant) is None
+    assert fault("normalised", torch.full((1, 1000), 0.002), constant)  # from a mean that is off by one ulp
     assert fault("weights", x.softmax(-1), x) is None
     assert fault("weights", x.exp() / x[:, 1:].exp().sum(-1, keepdim=True), x)
 

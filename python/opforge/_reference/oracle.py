@@ -191,7 +191,11 @@ class _Evaluator:
     def _layer_norm(
         self, input: Interval, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = None
     ) -> Interval:
-        centred = self.elementwise("sub", input, self._mean(input, -1, True))
+        # A rough mean is subtracted first. Which one it was changes only how the later steps round.
+        rough = self._mean(input, -1, True)
+        near = self.elementwise("sub", input, replace(rough, high=rough.low))
+        share = reductions.summation_share(input.low.shape[-1], near.number) + 2 * near.number.finfo.eps
+        centred = self.elementwise("sub", near, self._mean(near, -1, True)).widened(share * (rough.high - rough.low))
         result = self._rms_norm(centred, normalized_shape, weight, 1e-5 if eps is None else eps)
         return result if bias is None else self.elementwise("add", result, bias)
 
