@@ -28,6 +28,7 @@ struct GemmPlan {
   OperandPlan b;
   OperandPlan second_b;
   size_t spans_offset = 0;
+  size_t claims_offset = 0;
   size_t partials_offset = 0;
   size_t workspace_bytes = 0;
 };
@@ -204,6 +205,7 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   if (kind.ragged != Ragged::kNone) {
     const int64_t spans = count_spans(kind.ragged, shape, result_tile_of(kernel, kind).rows);
     plan.spans_offset = detail::reserve(plan.workspace_bytes, spans * int64_t{sizeof(GroupSpan)});
+    plan.claims_offset = detail::reserve(plan.workspace_bytes, sizeof(int));
   }
   reserve_partials(plan, shape, kind);
   return plan;

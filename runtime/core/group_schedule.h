@@ -34,14 +34,18 @@ class RaggedRowSchedule {
  public:
   constexpr RaggedRowSchedule() = default;
   OPFORGE_HOST_DEVICE constexpr RaggedRowSchedule(const GemmShape& shape, TileShape tile, int steps,
-                                                  const GroupSpan* spans)
+                                                  const GroupSpan* spans, int* claims = nullptr)
       : spans_(spans),
+        claims_(claims),
         tile_(tile),
         steps_(steps),
         tile_columns_(ceil_div(shape.n, tile.columns)),
         count_(count_spans(Ragged::kRows, shape, tile.rows) * tile_columns_.value()) {}
 
   OPFORGE_HOST_DEVICE constexpr int count() const { return count_; }
+
+  // Counts the tiles that persistent blocks have taken after their first. It starts at 0.
+  OPFORGE_HOST_DEVICE constexpr int* claims() const { return claims_; }
 
   OPFORGE_HOST_DEVICE constexpr Work operator[](int index) const {
     const Divisor::Result split = tile_columns_.divide(index);
@@ -60,6 +64,7 @@ class RaggedRowSchedule {
 
  private:
   const GroupSpan* spans_ = nullptr;
+  int* claims_ = nullptr;
   TileShape tile_ = {1, 1};
   int steps_ = 0;
   Divisor tile_columns_;

@@ -71,6 +71,13 @@ constexpr bool can_keep_b(const GemmShape& shape, const ProductKind& kind, const
          kernel.splits == 1 && kernel.cluster.area() == 1 && kind.count_steps(kernel.family, shape.k) <= kMostKeptSteps;
 }
 
+// Whether each of B's lines is loaded once, and they are too many to be in Hopper's L2 at the next call.
+constexpr bool streams_b(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
+  constexpr int64_t kMostCachedBytes = 32 << 20;
+  return kind.is_plain() && shape.batches() == 1 && shape.m <= result_tile_of(kernel, kind).rows &&
+         shape.n * shape.k > kMostCachedBytes / (kind.products * kind.operand_bytes);
+}
+
 // How many of a tile's last steps each of Hopper's warp groups takes alone: all that the ring holds, but the next
 // tile's first. A group must not be able to finish a further tile before the one behind it has paused in this one.
 // A narrow tile is bound by its loads, and needs the ring for them.

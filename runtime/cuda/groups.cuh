@@ -67,6 +67,7 @@ OPFORGE_DEVICE void run(const FindSpans<kRaggedRows>& arguments) {
   if constexpr (kRaggedRows) {
     for (int span = spans + warp * kWarpSize + lane_index(); span < arguments.span_count; span += warps * kWarpSize)
       arguments.spans[span] = {};
+    if (warp == 0 && lane_index() == 0 && arguments.claims != nullptr) *arguments.claims = 0;
     clear_rows(arguments, covered + warp, warps);
   }
 }

@@ -61,12 +61,13 @@ OPFORGE_DEVICE void consume(TileWalk<Epilogue> walk, Ring ring, int warp, Stagin
   wait_for_stores<0>();
 }
 
-// Three warps take a part each.
+// Each of four warps takes a part.
 template <typename Epilogue>
 OPFORGE_DEVICE void set_up(const Arguments<Epilogue>& arguments, const Ring& ring, int warp) {
   const int readers = arguments.tile.rows / kPatchRows * arguments.cluster.area();
-  if (warp == 1 && is_elected()) init_barriers(ring.full(), count_producers(arguments));
-  if (warp == 3 && is_elected()) init_barriers(ring.empty(), readers);
+  if (warp == 1 && is_elected()) init_barriers<kMostStages>(ring.full(), count_producers(arguments));
+  if (kQueuesTiles<typename Epilogue::Product> && warp == 2 && is_elected()) TileQueue(ring.barriers).init();
+  if (warp == 3 && is_elected()) init_barriers<kMostStages>(ring.empty(), readers);
   if (warp == 0 && is_elected() && (!Epilogue::Product::kReadsPatches || arguments.task.shape.k > 0)) {
     if constexpr (!Epilogue::Product::kGathers) prefetch_map(arguments.a.map);
     for (const Operand& b : arguments.b) prefetch_map(b.map);
@@ -106,7 +107,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   if (warp >= 4) prefetch_openings<Tile>(arguments);
   // A grouped product's tiles are listed by the kernel before. Otherwise a warp waits just before its first load.
   if constexpr (Epilogue::Product::kRagged != Ragged::kNone) await_previous_kernel();
-  TileWalk<Epilogue> walk(problems);
+  TileWalk<Epilogue> walk(problems, TileQueue(base));
   walk.advance();
   __syncthreads();
   if (is_paired) sync_cluster();
@@ -119,7 +120,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   } else {
     if constexpr (Registers::kAreMoved) grow_registers<Registers::kOfConsumer>();
     // A walk of their own, since keeping the first tile until here would cost them registers.
-    consume<Tile>(TileWalk<Epilogue>(problems), ring, warp - 4,
+    consume<Tile>(TileWalk<Epilogue>(problems, TileQueue(base)), ring, warp - 4,
                   {shared + kAlignment + Tile::kRingBytes + (warp - 4) * Tile::kWarpStagingBytes});
     if (is_paired) sync_cluster();
     // Whatever waits for this kernel then has both. The other blocks make room for those still to start.

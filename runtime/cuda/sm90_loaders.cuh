@@ -29,13 +29,14 @@ class MatrixLoader {
 
   // Only a transposed operand has several boxes, or none for the second block of a cluster.
   OPFORGE_DEVICE void load_step(uint32_t destination, uint32_t barrier) {
+    const uint64_t policy = cache_policy(operand_.is_streamed);
     if constexpr (!kTransposed) {
-      load_box(destination + first_byte_, operand_.map, at_, barrier, operand_.is_shared);
+      load_box(destination + first_byte_, operand_.map, at_, barrier, operand_.is_shared, policy);
     } else {
       Coordinates at = at_;
 #pragma unroll 1
       for (int byte = first_byte_; byte < operand_.bytes; byte += lines_between_ * kLineBytes) {
-        load_box(destination + byte, operand_.map, at, barrier, operand_.is_shared);
+        load_box(destination + byte, operand_.map, at, barrier, operand_.is_shared, policy);
         at.element += lines_between_;
       }
     }

@@ -91,6 +91,7 @@ OPFORGE_DEVICE void produce_b(TileWalk<Epilogue>& walk, Ring ring, int number) {
     } else {
       load_matrix<MatrixLoader>(arguments, b, work, ring, first_byte, work.column);
     }
+    if (number == 0) walk.claim_next();
   });
 }
 

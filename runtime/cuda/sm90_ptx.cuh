@@ -22,12 +22,12 @@ OPFORGE_DEVICE bool is_elected() {
   return elected != 0;
 }
 
-// One for each stage that there could be. Lanes cannot share the work: they would take turns, with a fence for each.
+// Lanes cannot share the work: they would take turns, with a fence for each.
+template <int kCount>
 OPFORGE_DEVICE void init_barriers(uint32_t first, int arrivals) {
 #pragma unroll
-  for (int stage = 0; stage < kMostStages; ++stage)
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(first + stage * kBarrierBytes), "r"(arrivals)
-                 : "memory");
+  for (int i = 0; i < kCount; ++i)
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(first + i * kBarrierBytes), "r"(arrivals) : "memory");
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
@@ -84,24 +84,50 @@ OPFORGE_DEVICE void arrive_in_cluster(uint32_t barrier, bool is_wanted) {
                : "memory");
 }
 
+// Writes the word, and then arrives.
+OPFORGE_DEVICE void pass_word(uint32_t address, int word, uint32_t barrier) {
+  asm volatile("st.shared.b32 [%0], %1; mbarrier.arrive.shared::cta.b64 _, [%2];" ::"r"(address), "r"(word),
+               "r"(barrier)
+               : "memory");
+}
+
+// The barrier counts the word's bytes in, which spares a fence across the cluster.
+OPFORGE_DEVICE void pass_word_to_block(uint32_t address, int word, uint32_t barrier, int rank) {
+  address = address_in_block(address, rank);
+  barrier = address_in_block(barrier, rank);
+  asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], 4;" ::"r"(barrier) : "memory");
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(address), "r"(word),
+               "r"(barrier)
+               : "memory");
+}
+
 OPFORGE_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+// Lines that are read once leave L2 first, so that they push out nothing that is wanted again.
+OPFORGE_DEVICE uint64_t cache_policy(bool is_read_once) {
+  uint64_t once;
+  uint64_t usual;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
+  asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(usual));
+  return is_read_once ? once : usual;
+}
 
 // Elements outside the tensor arrive as zeros. For a pair, the box fills the same address, and signals the same
 // barrier, in both blocks of the cluster.
 OPFORGE_DEVICE void load_box(uint32_t destination, const TensorMap& map, Coordinates at, uint32_t barrier,
-                             bool is_for_pair) {
+                             bool is_for_pair, uint64_t policy) {
   if (is_for_pair) {
     asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-        "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
+        "[%0], [%1, {%3, %4, %5, %6}], [%2], %7, %8;" ::"r"(destination),
         "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
-        "h"(uint16_t{3})
+        "h"(uint16_t{3}), "l"(policy)
         : "memory");
   } else {
     asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
-        "[%2];" ::"r"(destination),
-        "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch)
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+        "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(destination),
+        "l"(&map), "r"(barrier), "r"(at.element), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch), "l"(policy)
         : "memory");
   }
 }

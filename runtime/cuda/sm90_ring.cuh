@@ -2,7 +2,7 @@
 #pragma once
 
 #include "assignment.cuh"
-#include "sm90_ptx.cuh"
+#include "sm90_queue.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
@@ -11,8 +11,8 @@ namespace sm90 {
 template <typename Epilogue>
 class TileWalk {
  public:
-  OPFORGE_DEVICE explicit TileWalk(const Problems<Epilogue, Arguments<Epilogue>>& problems)
-      : problems_(problems), arguments_(&first_problem(problems)), index_(blockIdx.x >> shift()) {}
+  OPFORGE_DEVICE TileWalk(const Problems<Epilogue, Arguments<Epilogue>>& problems, TileQueue queue)
+      : problems_(problems), arguments_(&first_problem(problems)), queue_(queue), index_(blockIdx.x >> shift()) {}
 
   OPFORGE_DEVICE bool has_tile() const { return has_tile_; }
   OPFORGE_DEVICE const Arguments<Epilogue>& arguments() const {
@@ -20,8 +20,17 @@ class TileWalk {
   }
   OPFORGE_DEVICE const Work& work() const { return work_; }
 
+  // One thread of each block calls this for each tile, as late as it can.
+  OPFORGE_DEVICE void claim_next() const {
+    if constexpr (kQueuesTiles<Product>) {
+      if ((blockIdx.x & shift()) != 0) return;
+      queue_.put((gridDim.x >> shift()) + atomicAdd(arguments().task.schedule.claims(), 1), shift() > 0);
+    }
+  }
+
   // Moves to the first tile, or the next.
   OPFORGE_DEVICE void advance() {
+    if (kQueuesTiles<Product> && has_tile_) index_ = queue_.take();
     has_tile_ = index_ < count_assignments(problems_);
     if (!has_tile_) return;
     const Arguments<Epilogue>& first = first_problem(problems_);
@@ -43,6 +52,7 @@ class TileWalk {
 
   const Problems<Epilogue, Arguments<Epilogue>>& problems_;
   const Arguments<Epilogue>* arguments_;
+  TileQueue queue_;
   int index_;
   bool has_tile_ = false;
   Work work_ = {};

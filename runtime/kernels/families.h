@@ -28,6 +28,7 @@ struct Operand {
   bool is_shared;          // the blocks of a cluster take turns with its boxes, and load each for both
   bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
   bool has_inner_batches;
+  bool is_streamed = false;
 
   // TMA is slow to fill lines past the end with zeros. So a last tile is loaded from this many rows earlier, and read
   // from as many lines into its stage. It is the same for both Bs of a pair.
@@ -83,6 +84,10 @@ struct Arguments {
 
 template <typename Product>
 constexpr bool kTakesLoneSteps = ProductKind::of<Product>().takes_lone_steps();
+
+// A group's last tile may be half empty, so equal shares of tiles would not be equal shares of work.
+template <typename Product>
+constexpr bool kQueuesTiles = Product::kRagged == Ragged::kRows;
 
 template <typename Product>
 constexpr bool kHasOpenings = ProductKind::of<Product>().is_plain();

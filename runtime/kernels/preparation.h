@@ -6,15 +6,17 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
-// A block copies a panel's worth, and each thread 16 bytes of it.
+// A block copies a panel's worth, and each thread a chunk of 16 bytes.
 constexpr int kLineChunks = kLineBytes / 16;
+constexpr int kRepackThreads = kPanelLines * kLineChunks;
 
 struct RepackJob {
   Matrix source;
   Matrix destination;  // its rows are padded to 16 bytes, and nothing reads the padding
   int rows;
   bool along_k;        // threads and blocks follow the source's denser axis
-  Divisor fast_tiles;  // along that axis
+  int width_bits;      // a block has 2 ** width_bits chunks of each of its rows
+  Divisor fast_tiles;  // along the denser axis
   Divisor slow_tiles;
   Divisor inner_batches;
   int blocks;
@@ -22,7 +24,7 @@ struct RepackJob {
 
 template <typename Bits>
 struct Repack {
-  using Bounds = BlockBounds<kPanelLines * kLineChunks, 2>;
+  using Bounds = BlockBounds<kRepackThreads, 2>;
   RepackJob jobs[3];
   int k;
 };
@@ -36,6 +38,7 @@ struct SpanArguments {
   GroupSpan* spans;
   int span_count;
   int tile_rows;
+  int* claims;  // set to 0, if there is one
 
   // Their rows past the last offset are cleared.
   Matrix results[kMaxResults];

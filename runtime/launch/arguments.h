@@ -73,6 +73,7 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
     arguments.b[i] = sm90::describe_operand(device, i == 0 ? plan.b : plan.second_b, shape.n,
                                             {kernel.tile.columns / kKind.products, kernel.cluster.rows}, a.shape_of_b(),
                                             kKind.operand_bytes);
+    arguments.b[i].is_streamed = streams_b(shape, kKind, kernel);
   }
   arguments.memory = Tile::divide_memory(kernel.tile.rows * kLineBytes + kKind.products * arguments.b[0].bytes);
   if (keeps_b) arguments.memory.stages -= arguments.memory.stages % kKind.count_steps(Family::kSm90, shape.k);

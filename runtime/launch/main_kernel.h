@@ -42,7 +42,9 @@ GemmTask<Epilogue> make_task(const GemmShape& shape, const GemmPlan& plan, const
   const Family family = plan.kernel.family;
   [[maybe_unused]] const auto* spans = reinterpret_cast<const GroupSpan*>(workspace + plan.spans_offset);
   if constexpr (kKind.ragged == Ragged::kRows) {
-    return {shape, {shape, result_tile_of(plan.kernel, kKind), kKind.count_steps(family, shape.k), spans}, output};
+    const TileShape tile = result_tile_of(plan.kernel, kKind);
+    auto* claims = reinterpret_cast<int*>(workspace + plan.claims_offset);
+    return {shape, {shape, tile, kKind.count_steps(family, shape.k), spans, claims}, output};
   } else if constexpr (kKind.ragged == Ragged::kSum) {
     const bool has_lines_along_k = family != Family::kSimt && !(plan.a.transposed && plan.b.transposed);
     return {shape, {plan.schedule, kKind.step_elements(family), has_lines_along_k, spans}, output};

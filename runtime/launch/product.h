@@ -14,13 +14,18 @@ inline RepackJob make_repack_job(OperandPlan& operand, const Matrix& source, int
   operand.matrix.data = workspace + operand.workspace_offset;
   const int inner = operand.matrix.inner_stride == 0 ? 1 : shape.inner_batches;
   const int outer = operand.matrix.outer_stride == 0 ? 1 : shape.outer_batches;
-  const int row_tiles = ceil_div(rows, kPanelLines);
-  const int k_tiles = ceil_div(static_cast<int>(shape.k), kLineBytes / element_bytes);
   const bool along_k = source.column_stride <= source.row_stride || rows == 1;
+  const int chunks = ceil_div(static_cast<int>(shape.k), 16 / element_bytes);
+  // Along K a warp reads as much of one row as it can. Otherwise a block turns a panel round.
+  int width_bits = 0;
+  while (1 << width_bits < (along_k ? smaller(chunks, kWarpSize) : kLineChunks)) ++width_bits;
+  const int row_tiles = ceil_div(rows, kRepackThreads >> width_bits);
+  const int k_tiles = ceil_div(chunks, 1 << width_bits);
   return {source,
           operand.matrix,
           rows,
           along_k,
+          width_bits,
           Divisor(along_k ? k_tiles : row_tiles),
           Divisor(along_k ? row_tiles : k_tiles),
           Divisor(inner),
@@ -43,7 +48,7 @@ void launch_repack(const Launcher& launcher, GemmPlan& plan, const GemmProblem& 
 
 template <typename Epilogue, typename Launcher>
 void launch_spans(const Launcher& launcher, const GemmProblem& problem, const GemmOutput<Epilogue>& output,
-                  int tile_rows, char* spans) {
+                  int tile_rows, char* spans, char* claims) {
   constexpr Ragged kRagged = Epilogue::Product::kRagged;
   constexpr bool kRaggedRows = kRagged == Ragged::kRows;
   const GemmShape& shape = problem.shape;
@@ -52,7 +57,8 @@ void launch_spans(const Launcher& launcher, const GemmProblem& problem, const Ge
                              kRaggedRows ? shape.m : static_cast<int>(shape.k),
                              reinterpret_cast<GroupSpan*>(spans),
                              spans == nullptr ? 0 : count_spans(kRagged, shape, tile_rows),
-                             tile_rows};
+                             tile_rows,
+                             reinterpret_cast<int*>(claims)};
   arguments.columns = shape.n;
   for_each_result<Epilogue>([&](auto nth) {
     arguments.result_bytes[arguments.result_count] = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
@@ -117,7 +123,7 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
   constexpr ProductKind kKind = ProductKind::of<Product>();
   const GemmOutput<Epilogue> output(epilogue, problem);
   if (problem.shape.batches() == 0) {  // no groups
-    if constexpr (kKind.ragged == Ragged::kRows) detail::launch_spans(launcher, problem, output, 1, nullptr);
+    if constexpr (kKind.ragged == Ragged::kRows) detail::launch_spans(launcher, problem, output, 1, nullptr, nullptr);
     return;
   }
   const Chooser chooser = detail::chooser_for<Epilogue>(launcher.device(), launcher.context());
@@ -131,7 +137,7 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
   detail::launch_repack<Product>(launcher, plan, problem, workspace);
   if constexpr (kKind.ragged != Ragged::kNone) {
     detail::launch_spans(launcher, problem, output, result_tile_of(plan.kernel, kKind).rows,
-                         workspace + plan.spans_offset);
+                         workspace + plan.spans_offset, workspace + plan.claims_offset);
   }
   const GemmTask<Epilogue> task = detail::make_task(problem.shape, plan, output, workspace);
   detail::launch_main(launcher, plan, detail::source_of<Product>(plan, problem), task);

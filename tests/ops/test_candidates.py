@@ -6,7 +6,7 @@ import itertools
 import pytest
 import torch
 from opforge._referee import Referee
-from opforge._reference.inputs import with_layout
+from opforge._reference.inputs import uneven_offsets, with_layout
 from opforge._verify import make_check
 from support import DEFINITIONS, Bench
 from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, uint8
@@ -194,6 +194,21 @@ def test_paired_and_grouped_products(gpu, family, layout):
     check_each(gpu, "experts.experts", x, w.mT, offs)
     check_each(gpu, "experts.routed_swiglu", x, tokens, w, offs)
     check_each(gpu, "experts.experts_weight_grad", x, with_layout(gpu.whole(bfloat16, m, n), layout), offs)
+
+
+@pytest.mark.parametrize("k", [8, 136])
+def test_groups_of_many_short_tiles(gpu, k):
+    """On Hopper, a block takes more of the narrow ones than its queue has slots, and its producers run far ahead."""
+    m, n, groups = 12000, 1096, 40
+    x, w = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, groups, 2 * n, k)
+    offs = uneven_offsets(groups, m - 100, int32, "cuda")
+    check_each(gpu, "experts.experts", x, w[:, :n].mT, offs)
+    check_each(gpu, "experts.routed_swiglu", x, torch.randint(m, (m,), device="cuda"), w, offs)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_weights_that_stream_past_the_cache(gpu, layout):
+    check_each(gpu, "mylib.gemm", gpu.whole(bfloat16, 100, 2048), with_layout(gpu.whole(bfloat16, 2048, 8200), layout))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -50,6 +50,15 @@ TEST_CASE("a B that can stay in shared memory is not shared by a cluster instead
   CHECK(can_keep_b(narrow.shape, kHalf, choose(narrow, {})));
 }
 
+TEST_CASE("a B streams past L2 only if it is loaded once, and could not stay there", "[runtime]") {
+  constexpr KernelChoice kSingle = {Family::kSm90, {128, 256}};
+  CHECK(streams_b({128, 8192, 4096}, kHalf, kSingle));
+  CHECK_FALSE(streams_b({129, 8192, 4096}, kHalf, kSingle));
+  CHECK(streams_b({129, 8192, 4096}, kHalf, {Family::kSm90, {128, 256}, {2, 1}}));
+  CHECK_FALSE(streams_b({128, 2048, 4096}, kHalf, kSingle));
+  CHECK_FALSE(streams_b({128, 8192, 4096, 1, 3}, kHalf, kSingle));
+}
+
 TEST_CASE("few results take the dot kernel, unless a family is forced", "[runtime]") {
   const Workload few = {{100, 12, 1002}, Family::kSm90, /*repacks=*/true};
   CHECK(choose(few, {}).tile == kDotTile);

@@ -1,0 +1,44 @@
+// How a block of the Hopper kernel learns its next tile, where tiles differ in cost. One thread takes a number from a
+// counter in memory, and passes it to the other warps of its cluster through a ring of slots.
+#pragma once
+
+#include "sm90_ptx.cuh"
+
+namespace opforge OPFORGE_HIDDEN {
+namespace sm90 {
+
+// One thread's place in the queue, which lies after the ring's barriers.
+class TileQueue {
+ public:
+  OPFORGE_DEVICE explicit TileQueue(uint32_t ring_barriers) : first_(ring_barriers + 2 * kMostStages * kBarrierBytes) {}
+
+  OPFORGE_DEVICE void init() const { init_barriers<kSlots>(first_, 1); }
+
+  // Fills the slot that this thread takes from next.
+  OPFORGE_DEVICE void put(int index, bool is_for_pair) const {
+    pass_word(word(), index, barrier());
+    if (is_for_pair) pass_word_to_block(word(), index, barrier(), 1);
+  }
+
+  OPFORGE_DEVICE int take() {
+    wait_for_phase(barrier(), taken_ / kSlots % 2);
+    const int index = *static_cast<const int*>(__cvta_shared_to_generic(word()));
+    ++taken_;
+    return index;
+  }
+
+ private:
+  // No slot is filled again while it is wanted: the thread that puts is a producer, and a tile has a step or more, so
+  // it is never many more tiles ahead of any warp than the ring has stages.
+  static constexpr uint32_t kSlots = 2 * kMostStages;
+  static_assert(2 * kMostStages * kBarrierBytes + kSlots * (kBarrierBytes + sizeof(int)) <= kAlignment);
+
+  OPFORGE_DEVICE uint32_t barrier() const { return first_ + taken_ % kSlots * kBarrierBytes; }
+  OPFORGE_DEVICE uint32_t word() const { return first_ + kSlots * kBarrierBytes + taken_ % kSlots * sizeof(int); }
+
+  uint32_t first_;
+  uint32_t taken_ = 0;
+};
+
+}  // namespace sm90
+}  // namespace opforge
