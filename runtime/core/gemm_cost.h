@@ -1,5 +1,5 @@
 // The cost model that ranks the kernels for a product. It counts clock cycles, roughly: the constants are fitted to
-// an H200's and an H100's times for some 450 shapes, and only the order of the candidates matters.
+// an H100's and an H200's times for about a thousand shapes, and only the order of the candidates matters.
 #pragma once
 
 #include "dot_layout.h"
@@ -19,6 +19,7 @@ struct Workload {
   bool transposes_b = false;
   bool straddles_lines = false;  // rows that do not start on a cache line make every load touch two
   dot::Spacing spacing = dot::Spacing::kStrided;
+  int result_pitch = shape.n;  // which stays when a tail is cut off
 };
 
 namespace detail {
@@ -36,7 +37,9 @@ inline int count_tiles(const GemmShape& shape, const ProductKind& kind, const Ke
 // an image's pixels, which come from DRAM once.
 inline double count_operand_bytes(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
   const TileShape tile = result_tile_of(kernel, kind);
-  const auto read_by = [](int clusters) { return 1 + 0.3 * (1 - 1.0 / clusters); };
+  const auto read_by = [&](int clusters) {
+    return 1 + (spreads_along_k(kernel.tile) ? 0.3 : 0.4) * (1 - 1.0 / clusters);
+  };
   const int rows_for_b = kind.ragged == Ragged::kRows ? ceil_div(shape.m, shape.inner_batches) : shape.m;
   const double a_rows = 1.0 * shape.m * (kind.ragged == Ragged::kNone ? shape.batches() : 1);
   const double b_rows = 1.0 * shape.n * kind.products * (kind.ragged == Ragged::kSum ? 1 : shape.batches());
@@ -52,6 +55,14 @@ inline double soft_maximum(std::initializer_list<double> limits) {
   return std::sqrt(std::sqrt(sum));
 }
 
+// Neighbouring blocks share the larger operand's lines. A cluster that shares the smaller gives that up, which tells in
+// a launch of one wave.
+inline double weigh_cluster(const GemmShape& shape, const ProductKind& kind, TileShape cluster, double waves) {
+  if (!kind.is_plain() || cluster.area() == 1 || waves > 1) return 1;
+  const double shared_to_other = cluster.rows > 1 ? 1.0 * shape.n / shape.m : 1.0 * shape.m / shape.n;
+  return 1 + 0.6 * larger(1 - shared_to_other, 0.0);
+}
+
 // A step is bound by its multiplications, by the lines that one multiprocessor can take in, by the lines that L2 can
 // give them all, or by the time that it takes to ask for their boxes.
 inline double estimate_step(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
@@ -62,15 +73,15 @@ inline double estimate_step(const Workload& workload, const ProductKind& kind, c
   if (kernel.family != Family::kSm90) return area / (kernel.family == Family::kSm80 ? 14 : 5) + 290;
 
   const bool promotes_alone = kind.promotes && tile.rows == kGroupRows;
-  const double multiplying =
-      tile.rows * (tile.columns + 22) / 32.0 + (promotes_alone ? 160 * ceil_div(tile.columns, 160) : 0);
+  const double multiplying = area / 32 + 56 + (promotes_alone ? 160 * ceil_div(tile.columns, 160) : 0);
   const double a_lines = kind.reads_patches ? 1.3 * tile.rows : smaller(tile.rows, round_up(m, 8));
   const double b_lines = workload.transposes_b ? round_up(tile.columns, kPanelLines) : tile.columns;
-  const double taking = 1.7 * (a_lines + b_lines);
+  const double taking = 1.9 * (a_lines + b_lines);
+  const double line_cycles = workload.straddles_lines ? 3.6 : kind.reads_patches ? 1.4 : 2;
   const double giving = (a_lines / kernel.cluster.columns + b_lines / kernel.cluster.rows) * smaller(waves, 1.0) *
-                        (workload.straddles_lines ? 3.6 : 1.5);
+                        line_cycles * weigh_cluster(workload.shape, kind, kernel.cluster, waves);
   const double boxes = workload.transposes_b ? larger(b_lines / kPanelLines / kernel.cluster.rows, 1.0) : 1;
-  return soft_maximum({multiplying, taking, giving, 100 * (1 + boxes)});
+  return soft_maximum({multiplying, taking, giving, 100 + 110 * boxes});
 }
 
 inline double estimate_computing(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
@@ -80,17 +91,18 @@ inline double estimate_computing(const Workload& workload, const ProductKind& ki
   const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1600;
   constexpr int kResultBytes = 2;  // the usual
   const bool cuts_a_box = tile.columns * kResultBytes % store_line_bytes(tile.rows) != 0;
-  const bool is_aligned = workload.shape.n * kResultBytes % 16 == 0;
-  const double finishing = tile.area() * (is_aligned ? 1 : 1.5) *
-                               (tile.rows == 3 * kGroupRows && workload.shape.m > 2 * tile.rows ? 0.135 : 0.15) +
-                           (cuts_a_box ? 800 : 0);
+  const bool is_aligned = workload.result_pitch % (16 / kResultBytes) == 0;
+  const double finishing =
+      tile.area() * (is_aligned ? 1 : 1.5) * (tile.rows == 3 * kGroupRows ? 0.19 : 0.155) + (cuts_a_box ? 900 : 0);
 
   // The others run faster while some multiprocessors are idle. Only the device knows how full a grouped product's last
   // wave is.
   const double whole_waves = kind.ragged == Ragged::kRows ? waves + 0.5 : std::ceil(waves);
   const double rounds = waves <= 1 ? 1 : 0.8 * whole_waves + 0.2 * waves;
+
+  // Turns are favoured a little: they also hide the epilogue's arithmetic, of which the model knows nothing.
   const bool takes_turns = is_sm90 && tile.rows == kGroupRows;
-  return takes_turns ? rounds * larger(looping + 150, finishing) + 2 * finishing : rounds * (looping + finishing);
+  return takes_turns ? rounds * larger(looping - 300, finishing) + 1.8 * finishing : rounds * (looping + finishing);
 }
 
 inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Spacing spacing, const ProductKind& kind, const Gpu& gpu,
@@ -153,10 +165,10 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
   const double computing = estimate_computing(workload, kind, kernel, waves, steps);
 
   const double partial_bytes = static_cast<double>(shape.elements()) * kind.products * kind.accumulator_bytes * splits;
-  const double reducing = splits == 1 ? 0 : 4000 + 90 * splits + partial_bytes / (10 * multiprocessors);
+  const double reducing = splits == 1 ? 0 : 4600 + 90 * splits + partial_bytes / (7 * multiprocessors);
 
   // Blocks start early only on multiprocessors that the kernel before leaves free, and the next is often its like.
-  const double starting = (waves > 0.5 ? 1300 : 0) + 1000 * (kernel.cluster.area() - 1);
+  const double starting = (waves > 0.5 ? 1000 : 0) + 1000 * (kernel.cluster.area() - 1);
   const double repacking = workload.repacks && kernel.family != Family::kSimt ? 3500 : 0;
   return soft_maximum({computing, count_operand_bytes(shape, kind, kernel) / (13 * multiprocessors)}) + starting +
          reducing + repacking;

@@ -45,6 +45,19 @@ TEST_CASE("a tile that fills the chip in one wave beats a larger one that needs 
   CHECK(choose(kSquare, {}).tile == TileShape{128, 256});
 }
 
+TEST_CASE("in one long wave, a cluster shares the larger operand", "[runtime]") {
+  CHECK(choose({{512, 4096, 4096}, Family::kSm90}, {}).cluster == TileShape{2, 1});
+  CHECK(choose({{4096, 512, 4096}, Family::kSm90}, {}).cluster == TileShape{1, 2});
+}
+
+TEST_CASE("cutting off a tail does not make unaligned results cheap to store", "[runtime]") {
+  const KernelChoice kernel = {Family::kSm90, {128, 256}, {1, 1}, 1, {{128, 32}, 0, 4096}};
+  const auto cycles = [&](int n) {
+    return detail::estimate_body({{4096, n, 512}, Family::kSm90}, kHalf, kHopper, kernel).cycles;
+  };
+  CHECK(cycles(4097) > cycles(4104));
+}
+
 TEST_CASE("a B that can stay in shared memory is not shared by a cluster instead", "[runtime]") {
   const Workload narrow = {{200704, 128, 128}, Family::kSm90};
   CHECK(can_keep_b(narrow.shape, kHalf, choose(narrow, {})));
@@ -90,7 +103,7 @@ TEST_CASE("neighbouring blocks share the operand that their cluster does not, or
 }
 
 TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]") {
-  const Workload wide = {{4096, 4104, 4096}, Family::kSm90};
+  const Workload wide = {{4096, 4097, 4096}, Family::kSm90};
   CHECK(choose(wide, {}).tail.first_column == 4096);
   CHECK(choose({{4232, 4096, 4096}, Family::kSm90}, {}).tail.first_row == 4096);
   CHECK_FALSE(choose(kSquare, {}).tail.exists());
