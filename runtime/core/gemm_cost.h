@@ -19,7 +19,7 @@ struct Workload {
   bool transposes_b = false;
   bool straddles_lines = false;  // rows that do not start on a cache line make every load touch two
   dot::Spacing spacing = dot::Spacing::kStrided;
-  int result_pitch = shape.n;  // which stays when a tail is cut off
+  int result_pitch = shape.n;  // of the whole result, even where the shape is a body's or a tail's
 };
 
 namespace detail {
@@ -55,8 +55,7 @@ inline double soft_maximum(std::initializer_list<double> limits) {
   return std::sqrt(std::sqrt(sum));
 }
 
-// Neighbouring blocks share the larger operand's lines. A cluster that shares the smaller gives that up, which tells in
-// a launch of one wave.
+// In a launch of one wave, a cluster gains most by sharing the larger operand.
 inline double weigh_cluster(const GemmShape& shape, const ProductKind& kind, TileShape cluster, double waves) {
   if (!kind.is_plain() || cluster.area() == 1 || waves > 1) return 1;
   const double shared_to_other = cluster.rows > 1 ? 1.0 * shape.n / shape.m : 1.0 * shape.m / shape.n;

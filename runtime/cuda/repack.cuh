@@ -53,12 +53,12 @@ OPFORGE_DEVICE void run(const Repack<Bits>& arguments) {
   const Divisor::Result slow = job.slow_tiles.divide(fast.quotient);
   const Divisor::Result matrix = job.inner_batches.divide(slow.quotient);
   const BatchIndex batch = {matrix.quotient, matrix.remainder};
-  const int first_row = (job.along_k ? slow.remainder : fast.remainder) * (kRepackThreads >> job.width_bits);
-  const int first_column = (job.along_k ? fast.remainder : slow.remainder) * (kChunkElements << job.width_bits);
+  const int first_row = (job.along_k ? slow.remainder : fast.remainder) * (kRepackThreads >> job.width_shift);
+  const int first_column = (job.along_k ? fast.remainder : slow.remainder) * (kChunkElements << job.width_shift);
 
   // Stores always run along K. Loads that run down the rows are turned round in shared memory.
-  const int row = threadIdx.x >> job.width_bits;
-  const int chunk = threadIdx.x - (row << job.width_bits);
+  const int row = threadIdx.x >> job.width_shift;
+  const int chunk = threadIdx.x - (row << job.width_shift);
   const int loaded_row = job.along_k ? row : threadIdx.x % kPanelLines;
   const int loaded_chunk = job.along_k ? chunk : threadIdx.x / kPanelLines;
   await_previous_kernel();

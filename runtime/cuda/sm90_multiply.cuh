@@ -36,8 +36,8 @@ struct Consumer {
     }
   }
 
-  // A last tile takes a narrower instruction. A pair would lose its second half, and a transposed A has fewer widths.
-  OPFORGE_DEVICE int columns() const {
+  // A last tile takes a narrower instruction. That would cut off a second product, and a transposed A has fewer widths.
+  OPFORGE_DEVICE int multiplied_columns() const {
     if (Product::kCount == 2) return arguments.tile.columns;
     const int left = arguments.task.shape.n - work.column;
     return smaller(arguments.tile.columns, arguments.a.transposed ? round_up(left, 2 * kTileWidthStep) : left);
@@ -162,7 +162,7 @@ OPFORGE_DEVICE void multiply_at_width(Accumulator* sums, const Consumer<Epilogue
   using Product = typename Epilogue::Product;
   constexpr int kNarrower = kColumns - width_step(Product::kIsListed, Product::kCount);
   if constexpr (kNarrower > 0) {
-    if (consumer.columns() <= kNarrower) return multiply_at_width<kNarrower>(sums, consumer, range);
+    if (consumer.multiplied_columns() <= kNarrower) return multiply_at_width<kNarrower>(sums, consumer, range);
   }
 
   if constexpr (Product::kPromotes) {

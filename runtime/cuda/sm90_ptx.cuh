@@ -103,7 +103,8 @@ OPFORGE_DEVICE void pass_word_to_block(uint32_t address, int word, uint32_t barr
 
 OPFORGE_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-// Lines that are read once leave L2 first, so that they push out nothing that is wanted again.
+// Lines that are read once leave L2 first, so that they push out nothing that is wanted again. The other policy is
+// that of a load with no hint.
 OPFORGE_DEVICE uint64_t cache_policy(bool is_read_once) {
   uint64_t once;
   uint64_t usual;

@@ -29,7 +29,7 @@ class TileQueue {
 
  private:
   // No slot is filled again while it is wanted: the thread that puts is a producer, and a tile has a step or more, so
-  // it is never many more tiles ahead of any warp than the ring has stages.
+  // it leads any warp by at most the ring's stages and two more tiles.
   static constexpr uint32_t kSlots = 2 * kMostStages;
   static_assert(2 * kMostStages * kBarrierBytes + kSlots * (kBarrierBytes + sizeof(int)) <= kAlignment);
 

@@ -20,7 +20,8 @@ class TileWalk {
   }
   OPFORGE_DEVICE const Work& work() const { return work_; }
 
-  // One thread of each block calls this for each tile, as late as it can.
+  // One thread calls this after a tile's last load, so that the tile goes to the block that is soonest free. The first
+  // block of a cluster claims for both.
   OPFORGE_DEVICE void claim_next() const {
     if constexpr (kQueuesTiles<Product>) {
       if ((blockIdx.x & shift()) != 0) return;
@@ -36,7 +37,7 @@ class TileWalk {
     const Arguments<Epilogue>& first = first_problem(problems_);
     const auto own = assign(problems_, index_);
     const int rank = blockIdx.x & shift();
-    index_ += gridDim.x >> shift();
+    if (!kQueuesTiles<Product>) index_ += gridDim.x >> shift();
     arguments_ = &own.arguments;
     work_ = own.work;
     if (Product::kReadsPatches && first.task.shape.k == 0) work_.steps = 0;

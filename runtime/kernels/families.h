@@ -28,7 +28,7 @@ struct Operand {
   bool is_shared;          // the blocks of a cluster take turns with its boxes, and load each for both
   bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
   bool has_inner_batches;
-  bool is_streamed = false;
+  bool is_streamed = false;  // its lines leave L2 first
 
   // TMA is slow to fill lines past the end with zeros. So a last tile is loaded from this many rows earlier, and read
   // from as many lines into its stage. It is the same for both Bs of a pair.

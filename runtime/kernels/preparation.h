@@ -15,7 +15,7 @@ struct RepackJob {
   Matrix destination;  // its rows are padded to 16 bytes, and nothing reads the padding
   int rows;
   bool along_k;        // threads and blocks follow the source's denser axis
-  int width_bits;      // a block has 2 ** width_bits chunks of each of its rows
+  int width_shift;     // a block has 2 ** width_shift chunks of each of its rows
   Divisor fast_tiles;  // along the denser axis
   Divisor slow_tiles;
   Divisor inner_batches;

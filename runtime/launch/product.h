@@ -16,16 +16,17 @@ inline RepackJob make_repack_job(OperandPlan& operand, const Matrix& source, int
   const int outer = operand.matrix.outer_stride == 0 ? 1 : shape.outer_batches;
   const bool along_k = source.column_stride <= source.row_stride || rows == 1;
   const int chunks = ceil_div(static_cast<int>(shape.k), 16 / element_bytes);
-  // Along K a warp reads as much of one row as it can. Otherwise a block turns a panel round.
-  int width_bits = 0;
-  while (1 << width_bits < (along_k ? smaller(chunks, kWarpSize) : kLineChunks)) ++width_bits;
-  const int row_tiles = ceil_div(rows, kRepackThreads >> width_bits);
-  const int k_tiles = ceil_div(chunks, 1 << width_bits);
+  // DRAM is fastest when a warp reads one row, but short rows would then leave too many threads idle.
+  const int width = along_k ? std::clamp(chunks / 4, smaller(chunks, kLineChunks), kWarpSize) : kLineChunks;
+  int width_shift = 0;
+  while (1 << width_shift < width) ++width_shift;
+  const int row_tiles = ceil_div(rows, kRepackThreads >> width_shift);
+  const int k_tiles = ceil_div(chunks, 1 << width_shift);
   return {source,
           operand.matrix,
           rows,
           along_k,
-          width_bits,
+          width_shift,
           Divisor(along_k ? k_tiles : row_tiles),
           Divisor(along_k ? row_tiles : k_tiles),
           Divisor(inner),

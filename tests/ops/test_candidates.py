@@ -203,6 +203,7 @@ def test_groups_of_many_short_tiles(gpu, k):
     x, w = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, groups, 2 * n, k)
     offs = uneven_offsets(groups, m - 100, int32, "cuda")
     check_each(gpu, "experts.experts", x, w[:, :n].mT, offs)
+    check_each(gpu, "fused.add_experts", x, w[:, :n].mT, offs, gpu.whole(bfloat16, m, n))
     check_each(gpu, "experts.routed_swiglu", x, torch.randint(m, (m,), device="cuda"), w, offs)
 
 
