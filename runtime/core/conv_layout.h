@@ -99,7 +99,7 @@ inline void finish_problem(const ConvCall& call, ConvProblem& problem) {
   const int64_t group_channels = geometry.channels / groups;
   const int64_t group_filters = geometry.filters / groups;
   const bool gives_filter = geometry.kind == ConvKind::kWeightGradient;
-  const bool gives_image = !gives_filter && geometry.kind != ConvKind::kForward;
+  const bool gives_image = geometry.gives_image();
 
   problem.groups = static_cast<int>(groups);
   problem.positions[0] = static_cast<int>(geometry.batch);
@@ -187,7 +187,7 @@ void for_each_conv(const ConvCall& call, double fill, const Visit& visit, int64_
   if (std::count(sizes.begin(), sizes.end(), 0) > 0) return;
 
   // A kernel counts positions in an int. Images are independent, unless they are summed or share a table.
-  const bool gives_image = geometry.kind == ConvKind::kTransposed || geometry.kind == ConvKind::kInputGradient;
+  const bool gives_image = geometry.gives_image();
   auto positions = static_cast<double>(geometry.batch);
   for (const Geometry::Axis& axis : geometry.axes)
     positions *= static_cast<double>(gives_image ? axis.image : axis.output);

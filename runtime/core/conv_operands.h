@@ -38,7 +38,8 @@ enum class ConvMethod {
   kDirect,  // for other groups that are too small for a tile
 };
 
-// The launches, in order: the packs, the scatter's winners, the main kernel, a reduction if the sum is split.
+// The launches, in order: the packs, the padding value, the scatter's winners, the main kernel, a split sum's
+// reduction.
 struct ConvPlan {
   ConvProblem reading;  // the problem as the first operand sees it once packed; only its image and terms matter
   ConvProblem writing;  // and as the others do: pairing rows changes the order of the terms
@@ -63,7 +64,7 @@ namespace detail {
 
 inline bool has_aligned_pixels(const ConvProblem& problem, int bytes) {
   const Laid& image = problem.image;
-  const auto aligned = [&](int64_t stride) { return stride * bytes % 16 == 0 && stride < (int64_t{1} << 36); };
+  const auto aligned = [&](int64_t stride) { return is_aligned_stride(stride, bytes); };
   bool fits =
       reinterpret_cast<uintptr_t>(image.data) % 16 == 0 && image.channel_stride == 1 && aligned(image.group_stride);
   if (problem.gather.data != nullptr) return fits && aligned(problem.gather.table_stride);

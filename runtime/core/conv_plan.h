@@ -24,8 +24,7 @@ inline void plan_window(ConvPlan& plan, const window::Layout& layout, const Gpu&
   plan.gemm.blocks = smaller(layout.tile_count, gpu.multiprocessors * window::kBlocksPerMultiprocessor);
 }
 
-// The depthwise kernels count a row's pixels in an int, and may have to pack an image, or its gradient, which takes one
-// too.
+// A run's pixel coordinates must fit an int, and so must the elements of one packed image or gradient.
 inline bool suits_depthwise_kernels(const ConvProblem& problem) {
   const int channels = round_up(problem.groups, depthwise::kChannels);
   if (problem.slides[2].stride > 2 * kMaxSpatialSize / (depthwise::kRunPositions + depthwise::kLongSegment))

@@ -30,7 +30,7 @@ struct ConvProblem {
   }
 };
 
-// Of four extents, as below.
+// The product of four extents.
 inline int64_t count_of(const int* extents) { return int64_t{extents[0]} * extents[1] * extents[2] * extents[3]; }
 
 inline void check_filter_size(const int* extents) {

@@ -87,7 +87,7 @@ struct GemmOutput {
  private:
   template <int kResult, typename... Values>
   OPFORGE_HOST_DEVICE auto call(Values... values) const {
-    if constexpr (kResultCount < Epilogue >> 1) {
+    if constexpr (kResultCount<Epilogue> != 1) {
       return epilogue(Nth<kResult>{}, values...);
     } else {
       return epilogue(values...);

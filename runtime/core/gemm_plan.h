@@ -38,9 +38,15 @@ inline int64_t rows_of_a(const GemmProblem& problem, const ProductKind& kind) {
   return kind.gathers ? problem.gathered.table_rows : problem.shape.m;
 }
 
+// TMA takes strides that are multiples of 16 bytes, and less than 2**40 bytes.
+constexpr bool is_aligned_stride(int64_t stride, int element_bytes) {
+  constexpr int64_t kStrideLimit = int64_t{1} << 36;
+  return stride * element_bytes % 16 == 0 && stride < kStrideLimit;
+}
+
 // Whether TMA and cp.async can address the matrix: dense lines that start on 16-byte boundaries.
 inline bool has_aligned_rows(const Matrix& matrix, int64_t rows, int64_t columns, int element_bytes) {
-  const auto aligned = [&](int64_t stride) { return stride * element_bytes % 16 == 0 && stride < (int64_t{1} << 36); };
+  const auto aligned = [&](int64_t stride) { return is_aligned_stride(stride, element_bytes); };
   return reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0 && (columns == 1 || matrix.column_stride == 1) &&
          (rows == 1 || (matrix.row_stride >= columns && aligned(matrix.row_stride))) && aligned(matrix.outer_stride) &&
          aligned(matrix.inner_stride);

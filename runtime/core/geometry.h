@@ -110,6 +110,8 @@ struct Geometry {
     return "(size + padding - dilation * (filter - 1) - 1) // stride + 1 = (" + n(a.image) + " + " + padding + " - " +
            reach + " - 1) // " + n(a.stride) + " + 1 = " + n(floor_divide(a.padded() - a.reach(), a.stride) + 1);
   }
+
+  bool gives_image() const { return kind == ConvKind::kTransposed || kind == ConvKind::kInputGradient; }
 };
 
 namespace detail {

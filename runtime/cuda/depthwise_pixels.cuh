@@ -36,8 +36,8 @@ OPFORGE_DEVICE void multiply_add(Sum (&sums)[kChannels], const Sum (&a)[kChannel
   for (int i = 0; i < kChannels; ++i) sums[i] += a[i] * b[i];
 }
 
-// Such a row, moving down the image. Which of its pixels exist is settled once, so each step costs little but its
-// loads.
+// The pixels that one run and one segment need, moving down the image. Which of them exist is settled once, so each
+// step costs little but its loads.
 template <typename Product, int kTaps>
 class PixelRow {
  public:

@@ -19,7 +19,7 @@ OPFORGE_HOST_DEVICE constexpr int count_held_bytes(InputList<In...> /*inputs*/) 
 template <typename Epilogue>
 constexpr int kHeldBytes = count_held_bytes(typename Epilogue::Inputs{});
 
-// A thread holds about 128 bytes at most.
+// A thread holds as many runs as fit in about 128 bytes, and at least one.
 template <typename Epilogue>
 constexpr int kRuns = kHeldBytes<Epilogue> <= 4   ? 4
                       : kHeldBytes<Epilogue> <= 8 ? 2
