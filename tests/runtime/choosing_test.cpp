@@ -105,6 +105,7 @@ TEST_CASE("neighbouring blocks share the operand that their cluster does not, or
 TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]") {
   const Workload wide = {{4096, 4097, 4096}, Family::kSm90};
   CHECK(choose(wide, {}).tail.first_column == 4096);
+  CHECK(choose({{4096, 4104, 4096}, Family::kSm90}, {{{128, 256}}}).tail.first_column == 4096);
   CHECK(choose({{4232, 4096, 4096}, Family::kSm90}, {}).tail.first_row == 4096);
   CHECK_FALSE(choose(kSquare, {}).tail.exists());
   CHECK_FALSE(choose(wide, {{}, false, {{132, wide.shape, {Family::kSm90, {128, 256}, {2, 1}, 2}}}}).tail.exists());
