@@ -21,14 +21,22 @@ struct Extreme {
   OPFORGE_HOST_DEVICE static T start() {
     return kSame<T, bool> ? !kLargest : round_to<T>(kLargest ? -infinity() : infinity());
   }
+  // Threads combine in different orders and must agree, so -0 counts as less than +0, as it does in the instructions.
   OPFORGE_HOST_DEVICE static T combine(T a, T b) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    if constexpr (kSame<T, float> && kLargest) {
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    if constexpr (kSame<T, float>) {
+      if constexpr (kLargest) {
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+      } else {
+        asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+      }
       return a;
-    } else
+    }
 #endif
-      return kLargest ? maximum(a, b) : minimum(a, b);
+    if constexpr (kIsFloat<T>) {
+      if (a == 0 && b == 0) return kLargest ? a + b : -(-a - b);
+    }
+    return kLargest ? maximum(a, b) : minimum(a, b);
   }
 };
 

@@ -82,6 +82,16 @@ def test_nan_and_infinity_stay_in_their_row(on):
     torch.testing.assert_close(on.rows.softmax(x.half()), x.softmax(-1).half(), equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize("length", [2, 40, 1000, 16385])
+def test_negative_zero_is_the_lesser_wherever_it_lies(on, dtype, length):
+    """Threads that share a row combine their parts in different orders, and must all come to the same sign."""
+    x = on.whole(dtype, 2, length).zero_()
+    x[0, 0] = x[1, -1] = -0.0
+    _, _, largest, smallest = on.reductions.statistics(torch.cat([x, -x]))
+    assert (largest.signbit().tolist(), smallest.signbit().tolist()) == ([False] * 4, [True] * 4)
+
+
 def test_empty_rows_and_no_rows(on):
     total, mean, largest, smallest = on.reductions.statistics(on.random(float64, 2, 0))
     assert (total.tolist(), largest.tolist(), smallest.tolist()) == ([0, 0], [-math.inf] * 2, [math.inf] * 2)
