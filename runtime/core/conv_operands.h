@@ -68,10 +68,8 @@ inline bool has_aligned_pixels(const ConvProblem& problem, int bytes) {
   bool fits =
       reinterpret_cast<uintptr_t>(image.data) % 16 == 0 && image.channel_stride == 1 && aligned(image.group_stride);
   if (problem.gather.data != nullptr) return fits && aligned(problem.gather.table_stride);
-  for (int axis = 0; axis < 4; ++axis) {
-    const int size = axis == 0 ? problem.positions[0] : problem.slides[axis - 1].size;
-    fits = fits && aligned(image.strides[axis]) && (size == 1 || image.strides[axis] > 0);
-  }
+  for (int axis = 0; axis < 4; ++axis)
+    fits = fits && aligned(image.strides[axis]) && (problem.image_size(axis) == 1 || image.strides[axis] > 0);
   return fits;
 }
 
@@ -133,7 +131,7 @@ inline void plan_image(ConvPlan& plan, const ConvProblem& problem, int bytes, co
   }
 
   for (int axis = 0; axis < 4; ++axis) {
-    const int size = axis == 0 ? problem.positions[0] : problem.slides[axis - 1].size;
+    const int size = problem.image_size(axis);
     pack.axes[axis] = {size, size, image.strides[axis]};
   }
   const Slide& width = problem.slides[2];

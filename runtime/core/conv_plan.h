@@ -49,8 +49,8 @@ inline int count_slot_runs(const depthwise::Layout& layout, int wave_blocks) {
 inline void plan_depthwise(ConvPlan& plan, const ConvProblem& problem, const ProductKind& kind, const Gpu& gpu) {
   plan.method = ConvMethod::kDepthwise;
   plan.depthwise = {problem.positions, problem.terms, problem.slides[2], problem.groups};
-  const int image_sizes[4] = {problem.positions[0], problem.slides[0].size, problem.slides[1].size,
-                              problem.slides[2].size};
+  const int image_sizes[4] = {problem.image_size(0), problem.image_size(1), problem.image_size(2),
+                              problem.image_size(3)};
   plan_vectors(plan.reading.image, plan.image, image_sizes, problem.groups, kind.operand_bytes);
   plan_vectors(plan.writing.b, plan.b, kind.sums_positions ? problem.positions : problem.terms, problem.groups,
                kind.operand_bytes);

@@ -23,6 +23,9 @@ struct ConvProblem {
   int paired_rows = 0;  // see RowMap
   bool is_later_phase = false;
 
+  // Along an axis of `positions`.
+  int image_size(int axis) const { return axis == 0 ? positions[0] : slides[axis - 1].size; }
+
   bool has_fill() const {
     bool padded = false;
     for (const Slide& slide : slides) padded = padded || slide.filled_before > 0 || slide.filled_after > 0;

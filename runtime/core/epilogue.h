@@ -88,6 +88,9 @@ using PerColumn = Input<T, false, true>;
 template <typename T>
 using PerElement = Input<T, true, true>;
 
+template <typename In>
+constexpr bool kIsPerElement = (In::kByRow && In::kByColumn);
+
 template <typename... Each>
 struct InputList {
   static constexpr int kCount = sizeof...(Each);

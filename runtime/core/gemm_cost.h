@@ -72,7 +72,7 @@ inline double estimate_step(const Workload& workload, const ProductKind& kind, c
   if (kernel.family != Family::kSm90) return area / (kernel.family == Family::kSm80 ? 14 : 5) + 290;
 
   const bool promotes_alone = kind.promotes && tile.rows == kGroupRows;
-  const double multiplying = area / 32 + 56 + (promotes_alone ? 160 * ceil_div(tile.columns, 160) : 0);
+  const double multiplying = area / 32 + 56 + (promotes_alone ? 160 * ceil_div(tile.columns, kMostPromotedColumns) : 0);
   const double a_lines = kind.reads_patches ? 1.3 * tile.rows : smaller(tile.rows, round_up(m, 8));
   const double b_lines = workload.transposes_b ? round_up(tile.columns, kPanelLines) : tile.columns;
   const double taking = 1.9 * (a_lines + b_lines);
@@ -104,10 +104,16 @@ inline double estimate_computing(const Workload& workload, const ProductKind& ki
   return takes_turns ? rounds * larger(looping - 300, finishing) + 1.8 * finishing : rounds * (looping + finishing);
 }
 
+// On the busiest multiprocessor.
+inline int count_blocks_each(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
+                             const KernelChoice& kernel) {
+  return ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors);
+}
+
 inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Spacing spacing, const ProductKind& kind, const Gpu& gpu,
                                const KernelChoice& kernel) {
   return {spacing, kind.operand_bytes, ceil_div(static_cast<int>(shape.k), kernel.splits),
-          ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors)};
+          count_blocks_each(shape, kind, gpu, kernel)};
 }
 
 inline double estimate_small_reduction(int splits) { return splits == 1 ? 0 : 2400 + 40 * splits; }
@@ -117,7 +123,7 @@ inline double estimate_dot(const Workload& workload, const ProductKind& kind, co
                            const KernelChoice& kernel) {
   const GemmShape& shape = workload.shape;
   const dot::Layout layout = lay_out_dot(shape, workload.spacing, kind, gpu, kernel);
-  const double blocks = ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors);
+  const double blocks = count_blocks_each(shape, kind, gpu, kernel);
   const int terms = kind.is_float ? dot::piece_elements(kind.operand_bytes, layout.reads_words) : 1;
   const double addressing = layout.reads_words ? 0 : workload.spacing == dot::Spacing::kDense ? 27 : 54;
   const double run = (16 + 18 * terms + addressing) * (layout.reads_words && shape.m == 1 ? 0.25 : 1);
@@ -131,14 +137,14 @@ inline double estimate_dot(const Workload& workload, const ProductKind& kind, co
 inline int count_thin_warps(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
                             const KernelChoice& kernel) {
   return thin::count_warps(ceil_div(kind.count_steps(kernel.family, shape.k), kernel.splits),
-                           ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors));
+                           count_blocks_each(shape, kind, gpu, kernel));
 }
 
 // It is bound by memory, by what the busiest multiprocessor must take in, or by the turns that each warp waits for.
 inline double estimate_thin(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                             const KernelChoice& kernel) {
   const GemmShape& shape = workload.shape;
-  const double blocks = ceil_div(count_tiles(shape, kind, kernel) * kernel.splits, gpu.multiprocessors);
+  const double blocks = count_blocks_each(shape, kind, gpu, kernel);
   const int lines = ceil_div(kind.count_steps(kernel.family, shape.k), kernel.splits);
   const int rows = smaller(shape.m, kThinTile.rows) + smaller(shape.n * kind.products, kThinTile.columns);
   const bool is_float8 = kind.is_float && kind.operand_bytes == 1;
@@ -146,7 +152,7 @@ inline double estimate_thin(const Workload& workload, const ProductKind& kind, c
   const double waiting = 1100.0 * ceil_div(lines, thin::kLinesInFlight * count_thin_warps(shape, kind, gpu, kernel));
   const double reading = count_operand_bytes(shape, kind, kernel) / (13 * gpu.multiprocessors) + 50 * blocks;
   const double rereading = shape.m > kThinTile.rows ? 1.1 : 1;  // each row of tiles takes B from L2 anew
-  const double queuing = blocks > 4 ? 1.1 : 1;  // no more are resident, and a later wave leaves memory idle
+  const double queuing = blocks > 4 ? 1.1 : 1;                  // fitted: so many blocks leave memory idle at times
   return 1480 + queuing * larger(reading, rereading * soft_maximum({taking, waiting})) +
          estimate_small_reduction(kernel.splits);
 }

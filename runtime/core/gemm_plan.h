@@ -78,9 +78,8 @@ inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& sh
   const int64_t pitch =
       round_up<int64_t>(row_bytes, row_bytes > 4 * int64_t{kLineBytes} ? kLineBytes : 16) / element_bytes;
 
-  // An operand that batches share is copied once.
-  const int64_t inner_copies = operand.matrix.inner_stride == 0 ? 1 : shape.inner_batches;
-  const int64_t outer_copies = operand.matrix.outer_stride == 0 ? 1 : shape.outer_batches;
+  const int64_t inner_copies = shape.inner_batches_of(operand.matrix);
+  const int64_t outer_copies = shape.outer_batches_of(operand.matrix);
   const int64_t slab = pitch * rows;
   operand.matrix = {nullptr, pitch, 1, outer_copies == 1 ? 0 : slab * inner_copies, inner_copies == 1 ? 0 : slab};
   operand.workspace_offset = reserve(workspace_bytes, slab * inner_copies * outer_copies * element_bytes);
@@ -211,8 +210,8 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   if (kind.ragged != Ragged::kNone) {
     const int64_t spans = count_spans(kind.ragged, shape, result_tile_of(kernel, kind).rows);
     plan.spans_offset = detail::reserve(plan.workspace_bytes, spans * int64_t{sizeof(GroupSpan)});
-    plan.claims_offset = detail::reserve(plan.workspace_bytes, sizeof(int));
   }
+  if (kind.ragged == Ragged::kRows) plan.claims_offset = detail::reserve(plan.workspace_bytes, sizeof(int));
   reserve_partials(plan, shape, kind);
   return plan;
 }

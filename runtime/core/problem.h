@@ -84,6 +84,14 @@ struct GemmShape {
   OPFORGE_HOST_DEVICE constexpr BatchIndex batch(int index) const {
     return {index / inner_batches, index % inner_batches};
   }
+
+  // Batches that share a matrix count as one.
+  OPFORGE_HOST_DEVICE constexpr int outer_batches_of(const Matrix& matrix) const {
+    return matrix.outer_stride == 0 ? 1 : outer_batches;
+  }
+  OPFORGE_HOST_DEVICE constexpr int inner_batches_of(const Matrix& matrix) const {
+    return matrix.inner_stride == 0 ? 1 : inner_batches;
+  }
 };
 
 // out[m, n] = epilogue(a[m, k] * b[n, k], inputs[m, n]...): both operands have K as their columns.

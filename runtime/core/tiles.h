@@ -24,6 +24,9 @@ constexpr int kWarpSize = 32;
 constexpr int kGroupRows = 64;
 constexpr int kTileWidthStep = 32;
 
+// Where fp8 sums are promoted, the registers hold a step's own sums for this many columns.
+constexpr int kMostPromotedColumns = 160;
+
 // Those of the two kernels whose threads spread along K, and that read their operands where they lie.
 constexpr TileShape kDotTile = {8, 4};
 constexpr TileShape kThinTile = {8, 8};
@@ -43,8 +46,10 @@ struct Instance {
 };
 
 // Each width of each layout is a loop to compile, so the rarer layout, a product's transposed A, has fewer.
+constexpr int kTransposedWidthStep = 2 * kTileWidthStep;
+
 OPFORGE_HOST_DEVICE constexpr bool takes_transposed_a(int largest_rows, int columns) {
-  return largest_rows == 2 * kGroupRows && columns % (2 * kTileWidthStep) == 0;
+  return largest_rows == 2 * kGroupRows && columns % kTransposedWidthStep == 0;
 }
 
 // A list's widths are whole panels, so that a transposed B does not change the size of its stages. A pair's tile is two

@@ -105,9 +105,10 @@ constexpr int kPanelBytes = kPanelLines * kLineBytes;
 template <typename T>
 constexpr int kInLine = kLineBytes / sizeof(T);
 
-// The hardware's swizzle for lines of 128, 64 or 32 bytes: the same 16 bytes of eight lines fall in different banks.
+// The hardware's swizzle for lines of 128 or 64 bytes: the same 16 bytes of eight lines fall in different banks.
 template <int kWidth = kLineBytes>
 OPFORGE_HOST_DEVICE constexpr int swizzled(int line, int byte) {
+  static_assert(kWidth == kLineBytes || kWidth == 64);
   return line * kWidth + (byte ^ (line % 8 / (kLineBytes / kWidth) * 16));
 }
 

@@ -57,10 +57,7 @@ struct Loaded {
       if (kHeld > 1 && input.by_vector && places[r].length == kLength) {
         runs[r] = *reinterpret_cast<const Packed<T, kHeld>*>(source);
       } else {
-#pragma unroll
-        for (int i = 0; i < kHeld; ++i, source += input.tensor.strides[0]) {
-          runs[r].fill(i, i < places[r].length ? *source : T{});
-        }
+        runs[r] = read_strided<kHeld>(source, input.tensor.strides[0], places[r].length);
       }
     }
   }

@@ -48,12 +48,8 @@ class RunReader {
   OPFORGE_DEVICE void read(const T* source) {
     held_ = {};
     if (input_.data == nullptr) return;
-    if (kHeld == 1 || run_.by_vector) {
-      held_ = *reinterpret_cast<const Packed<T, kHeld>*>(source);
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < kHeld; ++i, source += input_.column_stride) held_.fill(i, i < run_.count ? *source : T{});
+    held_ = kHeld == 1 || run_.by_vector ? *reinterpret_cast<const Packed<T, kHeld>*>(source)
+                                         : read_strided<kHeld>(source, input_.column_stride, run_.count);
   }
 
   const Matrix& input_;

@@ -63,6 +63,15 @@ struct alignas(sizeof(T) * kCount) Packed {
 
 using Chunk = Packed<uint32_t, 4>;  // the most that a thread moves at once
 
+// Elements from `count` on are not read, and are zero.
+template <int kCount, typename T>
+OPFORGE_DEVICE Packed<T, kCount> read_strided(const T* source, int64_t stride, int count) {
+  Packed<T, kCount> elements = {};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i, source += stride) elements.fill(i, i < count ? *source : T{});
+  return elements;
+}
+
 // Left to itself, the compiler sometimes stores word by word.
 template <typename T, int kCount>
 OPFORGE_DEVICE void write_whole(void* target, const Packed<T, kCount>& values) {

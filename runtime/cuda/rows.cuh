@@ -36,7 +36,8 @@ template <int kPosition, typename In, int kCount>
 class Reader {
  public:
   using T = typename In::Element;
-  using Run = Packed<T, In::kByColumn ? kRunLength : 1>;
+  static constexpr int kLength = In::kByColumn ? kRunLength : 1;
+  using Run = Packed<T, kLength>;
 
   OPFORGE_DEVICE Reader(const Operand& input, const Odometer::Digits& row)
       : input_(input),
@@ -59,20 +60,15 @@ class Reader {
   OPFORGE_DEVICE auto of_row() const { return widen(In::kByColumn ? T{} : held_[0][0]); }
 
  private:
-  static constexpr bool kIsHeld = In::kByRow && In::kByColumn;
+  static constexpr bool kIsHeld = kIsPerElement<In>;
   static constexpr int kSlots = kIsHeld ? kCount : 1;
 
   template <typename Part>
   OPFORGE_DEVICE Run load(const Part& share, int run) const {
-    Run elements = {};
-    if (input_.tensor.data == nullptr || share.count(run) <= 0) return elements;
+    if (input_.tensor.data == nullptr || share.count(run) <= 0) return {};
     const T* source = share.in(input_, row_, run);
     if (share.is_vector(input_, run)) return *reinterpret_cast<const Run*>(source);
-#pragma unroll
-    for (int i = 0; In::kByColumn && i < kRunLength; ++i, source += input_.tensor.channel_stride) {
-      elements.fill(i, i < share.count(run) ? *source : T{});
-    }
-    return elements;
+    return read_strided<kLength>(source, input_.tensor.channel_stride, share.count(run));
   }
 
   const Operand& input_;
@@ -224,7 +220,7 @@ class SharedRow<Epilogue, kIsPlain, InputList<In...>, Indices<kPosition...>>
 template <typename In>
 OPFORGE_DEVICE void prefetch_line(const Laid& input, int row, int length, int line) {
   using T = typename In::Element;
-  if (In::kByRow && In::kByColumn && input.data != nullptr && line * kInLine<T> < length)
+  if (kIsPerElement<In> && input.data != nullptr && line * kInLine<T> < length)
     prefetch_to_l2(static_cast<const T*>(input.data) + row * input.strides[3] + line * kInLine<T>);
 }
 

@@ -79,8 +79,8 @@ OPFORGE_DEVICE void set_up(const Arguments<Epilogue>& arguments, const Ring& rin
 template <typename Tile, typename Epilogue>
 OPFORGE_DEVICE void prefetch_openings(const Arguments<Epilogue>& arguments) {
   if constexpr (kHasOpenings<typename Epilogue::Product>) {
-    constexpr int kThreads = Tile::kConsumerWarps * kWarpSize;
-    int line = blockIdx.x * kThreads + threadIdx.x - (Tile::kThreads - kThreads);
+    constexpr int kThreads = Tile::kConsumerThreads;
+    int line = blockIdx.x * kThreads + threadIdx.x - Tile::kProducerThreads;
 #pragma unroll
     for (const Opening& opening : arguments.openings) {
       if (line >= 0 && line < opening.count()) prefetch_to_l2(opening.address_of(line));

@@ -26,7 +26,7 @@ struct Consumer {
 
   // A stage is refilled by every block of the cluster, so a lane for each tells it that this warp has read it.
   bool releases = lane_index() < arguments.cluster.area();
-  uint32_t first_empty = address_in_block(ring.barriers + kMostStages * kBarrierBytes, releases ? lane_index() : 0);
+  uint32_t first_empty = address_in_block(ring.barriers + kToEmptyBarriers, releases ? lane_index() : 0);
 
   OPFORGE_DEVICE int lines_before_a() const {
     if constexpr (Product::kReadsPatches || Product::kGathers) {
@@ -40,7 +40,7 @@ struct Consumer {
   OPFORGE_DEVICE int multiplied_columns() const {
     if (Product::kCount == 2) return arguments.tile.columns;
     const int left = arguments.task.shape.n - work.column;
-    return smaller(arguments.tile.columns, arguments.a.transposed ? round_up(left, 2 * kTileWidthStep) : left);
+    return smaller(arguments.tile.columns, arguments.a.transposed ? round_up(left, kTransposedWidthStep) : left);
   }
 
   // Every warp group helps to trim a ragged sum.
@@ -71,12 +71,12 @@ struct Consumer {
   OPFORGE_DEVICE void trim_step(int step) const {
     using T = typename Product::A;
     constexpr int kStepElements = kInLine<T>;
-    constexpr int kThreads = Tile::kConsumerWarps * kWarpSize;
+    constexpr int kThreads = Tile::kConsumerThreads;
     const int k = work.k_origin + step * kStepElements;
     if (k >= work.group_first && k + kStepElements <= work.group_end) return;
     const int first = larger(work.group_first - k, 0);
     const int end = smaller(work.group_end - k, kStepElements);
-    const int thread = threadIdx.x - (Tile::kThreads - kThreads);
+    const int thread = threadIdx.x - Tile::kProducerThreads;
     const int b_lines = ring.stage_bytes / kLineBytes - Tile::kRows;
     trim_panels<T, kThreads>(ring.line(0), Tile::kRows, arguments.a.transposed, first, end, thread);
     trim_panels<T, kThreads>(ring.line(Tile::kRows), b_lines, arguments.b[0].transposed, first, end, thread);
@@ -146,7 +146,7 @@ OPFORGE_DEVICE void promote_columns(float* sums, float* partial, const Consumer<
 // While one warp group adds, the other has the tensor cores.
 template <int kColumns, typename Epilogue, typename Tile>
 OPFORGE_DEVICE void multiply_promoting(float* sums, const Consumer<Epilogue, Tile>& consumer) {
-  constexpr int kPart = kColumns > 160 ? round_up(kColumns / 2, kTileWidthStep) : kColumns;
+  constexpr int kPart = kColumns > kMostPromotedColumns ? round_up(kColumns / 2, kTileWidthStep) : kColumns;
   float partial[kPart / 2] = {};
 #pragma unroll 1
   for (int step = 0; step < consumer.work.steps; ++step, consumer.ring.advance()) {

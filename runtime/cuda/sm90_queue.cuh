@@ -10,7 +10,7 @@ namespace sm90 {
 // One thread's place in the queue, which lies after the ring's barriers.
 class TileQueue {
  public:
-  OPFORGE_DEVICE explicit TileQueue(uint32_t ring_barriers) : first_(ring_barriers + 2 * kMostStages * kBarrierBytes) {}
+  OPFORGE_DEVICE explicit TileQueue(uint32_t ring_barriers) : first_(ring_barriers + kRingBarrierBytes) {}
 
   OPFORGE_DEVICE void init() const { init_barriers<kSlots>(first_, 1); }
 
@@ -31,7 +31,7 @@ class TileQueue {
   // No slot is filled again while it is wanted: the thread that puts is a producer, and a tile has a step or more, so
   // it leads any warp by at most the ring's stages and two more tiles.
   static constexpr uint32_t kSlots = 2 * kMostStages;
-  static_assert(2 * kMostStages * kBarrierBytes + kSlots * (kBarrierBytes + sizeof(int)) <= kAlignment);
+  static_assert(kRingBarrierBytes + kSlots * (kBarrierBytes + sizeof(int)) <= kAlignment);
 
   OPFORGE_DEVICE uint32_t barrier() const { return first_ + taken_ % kSlots * kBarrierBytes; }
   OPFORGE_DEVICE uint32_t word() const { return first_ + kSlots * kBarrierBytes + taken_ % kSlots * sizeof(int); }

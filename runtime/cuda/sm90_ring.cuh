@@ -86,7 +86,7 @@ struct Ring {
   // A's panels come first, and then B's.
   OPFORGE_DEVICE uint32_t line(int number) const { return first_stage + stage * stage_bytes + number * kLineBytes; }
   OPFORGE_DEVICE uint32_t full() const { return barriers + stage * kBarrierBytes; }
-  OPFORGE_DEVICE uint32_t empty() const { return full() + kMostStages * kBarrierBytes; }
+  OPFORGE_DEVICE uint32_t empty() const { return full() + kToEmptyBarriers; }
 
   OPFORGE_DEVICE void advance() {
     if (++stage == length) {

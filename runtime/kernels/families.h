@@ -52,6 +52,8 @@ constexpr int kSharedBytes = 227 * 1024;
 constexpr int kAlignment = 1024;  // the swizzle repeats every eight lines
 constexpr int kBarrierBytes = 8;
 constexpr int kMostStages = 16;
+constexpr int kToEmptyBarriers = kMostStages * kBarrierBytes;  // from a stage's `full` one
+constexpr int kRingBarrierBytes = 2 * kToEmptyBarriers;
 
 struct Memory {
   int stage_bytes;
@@ -61,7 +63,6 @@ struct Memory {
 // Warps of the producer's group copy its rows, 16 bytes to a lane.
 struct GatheredOperand {
   GatheredMatrix matrix;
-  int bytes = 0;
   bool transposed = false;
 };
 
@@ -92,10 +93,7 @@ constexpr bool kQueuesTiles = Product::kRagged == Ragged::kRows;
 template <typename Product>
 constexpr bool kHasOpenings = ProductKind::of<Product>().is_plain();
 
-template <typename In>
-constexpr bool kIsPerElement = (In::kByRow && In::kByColumn);
-
-// Other such inputs are read in pairs.
+// Other full-sized inputs are read in pairs.
 template <typename In, typename Result>
 constexpr bool kIsReadByLines = kIsPerElement<In> && sizeof(typename In::Element) == sizeof(Result) &&
                                 (sizeof(Result) == 2 || sizeof(Result) == 4);
@@ -107,7 +105,9 @@ struct Layout {
   static constexpr int kColumns = kTileColumns;
   static constexpr int kGroups = kRows / kGroupRows;
   static constexpr int kConsumerWarps = 4 * kGroups;
-  static constexpr int kThreads = (4 + kConsumerWarps) * kWarpSize;
+  static constexpr int kProducerThreads = 4 * kWarpSize;
+  static constexpr int kConsumerThreads = kConsumerWarps * kWarpSize;
+  static constexpr int kThreads = kProducerThreads + kConsumerThreads;
 
   // Each warp stores its own 16 rows, a box at a time, through two buffers in turn: no barrier is needed.
   static constexpr int kStoreLineBytes = store_line_bytes(kRows);

@@ -13,7 +13,7 @@ constexpr int kMostThreads = 512;
 // Of one element of each input that differs from row to row.
 template <typename... In>
 OPFORGE_HOST_DEVICE constexpr int count_held_bytes(InputList<In...> /*inputs*/) {
-  return (0 + ... + (In::kByRow && In::kByColumn ? sizeof(typename In::Element) : 0));
+  return (0 + ... + (kIsPerElement<In> ? sizeof(typename In::Element) : 0));
 }
 
 template <typename Epilogue>

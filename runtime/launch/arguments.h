@@ -10,7 +10,7 @@ namespace detail {
 template <typename In, typename Epilogue>
 bool suits_register_loads(const Matrix& input, int columns) {
   constexpr int kBytes = sizeof(typename In::Element);
-  if (!sm90::kIsPerElement<In> || input.data == nullptr) return true;
+  if (!kIsPerElement<In> || input.data == nullptr) return true;
   bool by_lines = false;
   for_each_result<Epilogue>(
       [&](auto nth) { by_lines = by_lines || sm90::kIsReadByLines<In, ResultAt<Epilogue, decltype(nth)::kIndex>>; });
@@ -81,7 +81,7 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   if (task.schedule.count() * kernel.cluster.area() > plan.blocks)
     arguments.lone_steps = count_lone_steps(shape, kKind, kernel, arguments.memory.stages);
   else if constexpr (sm90::kHasOpenings<typename Epilogue::Product>)
-    describe_openings(arguments.openings, plan, shape, kKind, Tile::kConsumerWarps * kWarpSize);
+    describe_openings(arguments.openings, plan, shape, kKind, Tile::kConsumerThreads);
   arguments.finishes_in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);
   arguments.follows_sibling = plan.follows_sibling;
   arguments.has_result_maps =

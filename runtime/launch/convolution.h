@@ -36,7 +36,7 @@ void launch_pack(const Launcher& launcher, const PackPlan& plan, void* destinati
 }
 
 template <typename Launcher>
-void launch_claims(const Launcher& launcher, const ConvProblem& problem, int* last_writers) {
+void launch_row_claims(const Launcher& launcher, const ConvProblem& problem, int* last_writers) {
   const auto& strides = problem.out.strides;
   const ClaimArguments arguments = {problem.scatter,
                                     Odometer(problem.positions, problem.positions),
@@ -113,7 +113,7 @@ inline sm90::TensorMap encode_im2col_map(const Device& device, const ConvProblem
   int lower[kSpatialAxes];
   int upper[kSpatialAxes];
   for (int axis = 0; axis < 4; ++axis) {  // the driver counts from the width
-    sizes[axis + 1] = axis == 3 ? problem.positions[0] : problem.slides[2 - axis].size;
+    sizes[axis + 1] = problem.image_size(3 - axis);
     strides[axis] =
         sizes[axis + 1] == 1 ? round_up<int64_t>(channels * bytes, 16) : problem.image.strides[3 - axis] * bytes;
     if (axis == 3) break;
@@ -176,7 +176,7 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const ConvProble
   auto* fill_chunk = reinterpret_cast<Bits*>(workspace + plan.fill_offset);
   if (plan.copies_fill()) launcher.launch({1}, WriteFill<Bits>{fill_chunk, bit_cast<Bits>(fill)});
   auto* last_writers = reinterpret_cast<int*>(workspace + plan.last_writers_offset);
-  if (problem.scatter.data != nullptr) detail::launch_claims(launcher, problem, last_writers);
+  if (problem.scatter.data != nullptr) detail::launch_row_claims(launcher, problem, last_writers);
 
   const GemmTask<Epilogue> task = detail::make_task(
       plan.shape, plan.gemm, output_of(epilogue, plan.writing, plan.term_extents, last_writers), workspace);

@@ -12,8 +12,8 @@ inline RepackJob make_repack_job(OperandPlan& operand, const Matrix& source, int
                                  int element_bytes, char* workspace) {
   if (!operand.repacked) return {};
   operand.matrix.data = workspace + operand.workspace_offset;
-  const int inner = operand.matrix.inner_stride == 0 ? 1 : shape.inner_batches;
-  const int outer = operand.matrix.outer_stride == 0 ? 1 : shape.outer_batches;
+  const int inner = shape.inner_batches_of(operand.matrix);
+  const int outer = shape.outer_batches_of(operand.matrix);
   const bool along_k = source.column_stride <= source.row_stride || rows == 1;
   const int chunks = ceil_div(static_cast<int>(shape.k), 16 / element_bytes);
   // DRAM is fastest when a warp reads one row, but short rows would then leave too many threads idle.
@@ -59,7 +59,7 @@ void launch_spans(const Launcher& launcher, const GemmProblem& problem, const Ge
                              reinterpret_cast<GroupSpan*>(spans),
                              spans == nullptr ? 0 : count_spans(kRagged, shape, tile_rows),
                              tile_rows,
-                             reinterpret_cast<int*>(claims)};
+                             kRaggedRows ? reinterpret_cast<int*>(claims) : nullptr};
   arguments.columns = shape.n;
   for_each_result<Epilogue>([&](auto nth) {
     arguments.result_bytes[arguments.result_count] = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);

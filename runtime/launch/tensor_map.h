@@ -21,9 +21,7 @@ inline CUtensorMapDataType map_type(int bytes, bool rounds_to_tf32) {
 }
 
 inline CUtensorMapSwizzle swizzle_of(int line_bytes) {
-  return line_bytes == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
-         : line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                            : CU_TENSOR_MAP_SWIZZLE_128B;
+  return line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
 }
 
 // DRAM gives two lines at once faster than each alone, unless a row's lines straddle those of the cache.
@@ -46,8 +44,7 @@ inline TensorMap encode_map(const Device& device, const MapRequest& request, con
   const int bytes = request.element_bytes;
 
   // An axis of length 1 is never stepped along, but its stride must still be a multiple of 16.
-  const int64_t lengths[] = {request.rows, matrix.inner_stride == 0 ? 1 : shape.inner_batches,
-                             matrix.outer_stride == 0 ? 1 : shape.outer_batches};
+  const int64_t lengths[] = {request.rows, shape.inner_batches_of(matrix), shape.outer_batches_of(matrix)};
   const int64_t steps[] = {matrix.row_stride, matrix.inner_stride, matrix.outer_stride};
   cuuint64_t sizes[4] = {static_cast<cuuint64_t>(request.columns)};
   cuuint64_t strides[3];

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "catch.h"
+#include "core/conv_layout.h"
 #include "core/slicing.h"
 
 namespace opforge {
@@ -89,7 +90,35 @@ TEST_CASE("slices of a space reach each result once, within the kernels' bounds"
     };
     for_each_elementwise(space, visit_elementwise, trial % 3 == 0 ? kSmallExtent : kMaxExtent);
     CHECK(by_elementwise == by_gemm);
+
+    Offsets by_rows;
+    const auto visit_rows = [&](const RowProblem& problem) {
+      const Laid& out = problem.results[0];
+      REQUIRE(problem.rows() <= kSmallExtent);
+      by_rows.merge(offsets_of(offset(out.data), {problem.sizes, problem.sizes + 4}, {out.strides, out.strides + 4}));
+    };
+    for_each_rows(space, 0, visit_rows, kSmallExtent);
+    CHECK(by_rows == by_gemm);
   }
+}
+
+TEST_CASE("a batch of too many positions is cut into whole images", "[runtime]") {
+  constexpr int kWidth = 10;
+  std::vector<char> memory(1024);
+  ConvCall call = {{ConvKind::kForward, 1, 7}, {memory.data(), 2, {kWidth, 0, 0, 0, 1}}, {memory.data(), 2}};
+  call.geometry.axes[2] = {kWidth, 1, kWidth};
+  call.results = {{memory.data(), 4, {kWidth, 0, 0, 0, 1}}};
+
+  int64_t images = 0;
+  const auto visit = [&](const ConvProblem& problem) {
+    CHECK(problem.positions[0] <= 2);
+    CHECK(problem.image.data == memory.data() + images * kWidth * 2);
+    CHECK(problem.out.data == memory.data() + images * kWidth * 4);
+    images += problem.positions[0];
+  };
+  for_each_conv(call, 0, visit, 25);
+  CHECK(images == 7);
+  CHECK_THROWS(for_each_conv(call, 0, visit, kWidth - 1));
 }
 
 TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
