@@ -130,11 +130,20 @@ OPFORGE_HOST_DEVICE float widen_float(T value) {
 #endif
 }
 
+// On a GPU, comparing with both limits in 64 bits takes twice the instructions.
+OPFORGE_HOST_DEVICE int32_t saturate_to_word(int64_t value) {
+  const auto low = static_cast<int32_t>(value);
+  const auto high = static_cast<int32_t>(value >> 32);
+  return high == low >> 31 ? low : static_cast<int32_t>(0x7fffffff + (static_cast<uint32_t>(high) >> 31));
+}
+
 template <typename T, typename From>
 OPFORGE_HOST_DEVICE T saturate(From value) {
   constexpr int64_t kHighest = kSame<T, uint8_t> ? 255 : static_cast<int64_t>((uint64_t{1} << (8 * sizeof(T) - 1)) - 1);
   constexpr int64_t kLowest = kSame<T, uint8_t> ? 0 : -kHighest - 1;
-  if constexpr (!kIsFloat<From>) {
+  if constexpr (kSame<From, int64_t> && sizeof(T) <= 4) {
+    return saturate<T>(saturate_to_word(value));
+  } else if constexpr (!kIsFloat<From>) {
     using Common = Either<sizeof(From) <= 4 && sizeof(T) <= 4, int32_t, int64_t>;
     return static_cast<T>(smaller<Common>(larger<Common>(value, kLowest), kHighest));
   } else {

@@ -1,5 +1,5 @@
-// The fast end of a product on Hopper: the epilogue runs on the sums where they are, in registers. It is one rolled
-// loop over runs of columns, which keeps it short to compile, and leaves room for a copy that reads no inputs.
+// The fast end of a product on Hopper: the epilogue runs on the sums where they are, in registers. Its loop over runs
+// of columns is rolled, to keep it short, except for results of four bytes that read no inputs.
 #pragma once
 
 #include "sm90_inputs.cuh"
@@ -26,22 +26,10 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
   OPFORGE_DEVICE void finish(const Accumulator* all_sums, Staging& staging) {
     Writer writer(arguments_, strip_, staging);
     const bool has_inputs = (false || ... || (input(kPosition).data != nullptr));
-    Sums sums;
-    copy_run<0>(sums, all_sums);
-#pragma unroll 1
-    for (int offset = 0;;) {
-      const auto buffer = writer.open(offset);
-      Pair results[2 * kPairs];
-      if (has_inputs) {
-        if constexpr ((false || ... || kIsReadByLines<In, Result>)) writer.await_buffer();
-        compute(results, sums, reader<In, kPosition>().take(input(kPosition), strip_, offset, buffer)...);
-      } else {
-        compute(results, sums, Fragment<In, kPairs>{}...);
-      }
-      writer.write(results, offset);
-      offset += kRunColumns;
-      if (offset >= strip_.columns) break;
-      select_run<kRunColumns>(sums, all_sums, offset);
+    if (kUnrolls && !has_inputs && writer.has_only_boxes()) {
+      finish_unrolled(all_sums, writer);
+    } else {
+      finish_rolled(all_sums, writer, has_inputs);
     }
     if constexpr (kResult + 1 < kResultCount<Epilogue>)
       StripFinisher<Tile, Epilogue, kResult + 1>(arguments_, strip_).finish(all_sums, staging);
@@ -62,6 +50,9 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
   static constexpr int kPairs = smaller(kFits<8> ? 8 : kFits<4> ? 4 : 2, kBoxPairs);
   static constexpr int kRunColumns = kPairs * kPairColumns;
 
+  // These results have many short runs, and choosing each one's registers would take longer than computing it.
+  static constexpr bool kUnrolls = sizeof(Result) == 4;
+
   using Writer = StripWriter<Tile, Epilogue, kResult, kPairs>;
   using Sums = Accumulator[Product::kCount][4 * kPairs];
 
@@ -78,13 +69,45 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
     return static_cast<Held<Input, kAt>&>(readers_).reader;
   }
 
+  OPFORGE_DEVICE void finish_rolled(const Accumulator* all_sums, Writer& writer, bool has_inputs) {
+    Sums sums;
+    copy_run(sums, all_sums, 0);
+#pragma unroll 1
+    for (int offset = 0;;) {
+      const auto buffer = writer.open(offset);
+      Pair results[2 * kPairs];
+      if (has_inputs) {
+        if constexpr ((false || ... || kIsReadByLines<In, Result>)) writer.await_buffer();
+        compute(results, sums, reader<In, kPosition>().take(input(kPosition), strip_, offset, buffer)...);
+      } else {
+        compute(results, sums, Fragment<In, kPairs>{}...);
+      }
+      writer.write(results, offset);
+      offset += kRunColumns;
+      if (offset >= strip_.columns) break;
+      select_run<kRunColumns>(sums, all_sums, offset);
+    }
+  }
+
+  OPFORGE_DEVICE void finish_unrolled(const Accumulator* all_sums, Writer& writer) const {
+#pragma unroll
+    for (int offset = 0; offset < kColumns; offset += kRunColumns) {
+      Sums sums;
+      copy_run(sums, all_sums, offset);
+      writer.open(offset);
+      Pair results[2 * kPairs];
+      compute(results, sums, Fragment<In, kPairs>{}...);
+      writer.template write</*kHasOnlyBoxes=*/true>(results, offset);
+      if (offset + kRunColumns >= strip_.columns) break;
+    }
+  }
+
   // A second product's sums are the upper half.
-  template <int kOffset>
-  static OPFORGE_DEVICE void copy_run(Sums& sums, const Accumulator* all_sums) {
+  static OPFORGE_DEVICE void copy_run(Sums& sums, const Accumulator* all_sums, int offset) {
 #pragma unroll
     for (int i = 0; i < Product::kCount * 4 * kPairs; ++i)
       sums[i / (4 * kPairs)][i % (4 * kPairs)] =
-          all_sums[(kOffset + i / (4 * kPairs) * kColumns) / 2 + i % (4 * kPairs)];
+          all_sums[(offset + i / (4 * kPairs) * kColumns) / 2 + i % (4 * kPairs)];
   }
 
   // Registers cannot be indexed.
@@ -93,7 +116,7 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
     if constexpr (kOffset < kColumns) {
       if (kOffset + kRunColumns < kColumns && offset != kOffset)
         return select_run<kOffset + kRunColumns>(sums, all_sums, offset);
-      copy_run<kOffset>(sums, all_sums);
+      copy_run(sums, all_sums, kOffset);
 #pragma unroll
       for (auto& each : sums) pin<4 * kPairs>(each);  // or the cases would be merged into one run-time index
     }

@@ -29,6 +29,8 @@ class StripWriter {
                                                                             : Tile::kColumns;
   }
 
+  OPFORGE_DEVICE bool has_only_boxes() const { return round_up(strip_.columns, kBoxColumns) <= end_of_boxes_; }
+
   OPFORGE_DEVICE auto open(int offset) {
     if (place_in_box(offset) == 0) staging_.turn ^= 1;
     return part_for(offset);
@@ -40,6 +42,7 @@ class StripWriter {
     __syncwarp();
   }
 
+  template <bool kHasOnlyBoxes = false>
   OPFORGE_DEVICE void write(const Pair (&results)[2 * kPairs], int offset) const {
     const auto part = part_for(offset);
     await_buffer();
@@ -54,7 +57,7 @@ class StripWriter {
       for (int i = 0; i < 2 * kPairs; ++i) part.template own<Pair>(i / 2, i % 2) = results[i];
     }
     const int next = offset + kRunColumns;
-    if (place_in_box(next) == 0 || next >= strip_.columns) store(offset - place_in_box(offset));
+    if (place_in_box(next) == 0 || next >= strip_.columns) store<kHasOnlyBoxes>(offset - place_in_box(offset));
   }
 
  private:
@@ -72,8 +75,9 @@ class StripWriter {
     return {buffer(), place_in_box(offset) * int{sizeof(Result)}};
   }
 
+  template <bool kHasOnlyBoxes>
   OPFORGE_DEVICE void store(int offset) const {
-    if (offset + kBoxColumns <= end_of_boxes_) {
+    if (kHasOnlyBoxes || offset + kBoxColumns <= end_of_boxes_) {
       show_writes_to_copy_engine();
       __syncwarp();
       const Coordinates at = {strip_.column + offset, strip_.row, kRaggedRows ? 0 : strip_.batch.inner,

@@ -28,9 +28,9 @@ def check_each(gpu, qualified, *arguments):
     with Referee(library) as referee:
         candidates = referee.candidates(functools.partial(getattr(ops, op), *arguments))
         runs = [(problem, kernel) for problem, kernels in candidates.items() for kernel in kernels]
-        faults = {str(kernel): referee.forcing(problem, kernel, check)() for problem, kernel in runs}
+        faults = [(problem, str(kernel), referee.forcing(problem, kernel, check)()) for problem, kernel in runs]
     assert runs
-    assert {kernel: fault for kernel, fault in faults.items() if fault} == {}
+    assert [(problem, kernel, fault) for problem, kernel, fault in faults if fault] == []
     return [kernel for _, kernel in runs]
 
 
@@ -64,6 +64,18 @@ def test_eight_bit_operands_and_each_width_of_result(gpu, family, n):
     check_each(gpu, "quantised.linear_requantise", gpu.whole(uint8, m, k), w, vectors[1], gpu.whole(int32, n))
     check_each(gpu, "mylib.gemm", x, w.T)
     check_each(gpu, "products.wide", gpu.whole(uint8, m, k), gpu.whole(uint8, k, n))
+
+
+@pytest.mark.parametrize("n", [328, 326])
+def test_results_of_four_bytes_from_no_further_input(gpu, n):
+    """Hopper finishes those in unrolled code, unless a row is unaligned or a group ends within a warp's rows."""
+    m, k = 300, 144
+    x, w = gpu.whole(float16, m, k), gpu.whole(float16, n, k)
+    check_each(gpu, "products.wide", x, w.T)
+    image, filters = gpu.whole(int8, 3, 12, 11, 64).movedim(-1, 1), gpu.whole(int8, n, 3, 3, 64).movedim(-1, 1)
+    check_each(gpu, "conv.conv2d_int32", image, filters)
+    check_each(gpu, "fused.conv_saving", image.half(), filters.half())
+    check_each(gpu, "fused.paired_experts", x.to(int8), gpu.whole(int8, 3, 2 * n, k), gpu.tensor([5, 5, 270], int32))
 
 
 @pytest.mark.parametrize("n", [520, 518, 517])

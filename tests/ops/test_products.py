@@ -99,6 +99,14 @@ def test_the_sum_wraps_and_the_result_saturates(on_each):
     assert [on_each.mylib.gemm(b, b.T, None, alpha).item() for alpha in (2**30, -(2**30))] == [2**31 - 1, -(2**31)]
 
 
+def test_only_the_results_out_of_range_saturate(on_each):
+    a, b, c = on_each.random(int8, 200, 144), on_each.random(int8, 264, 144).T, on_each.random(int32, 200, 264)
+    scaled = 2**15 * (a.double() @ b.double())
+    assert 0.1 < (scaled.abs() > 2**31).double().mean() < 0.9
+    for added, exact in [(None, scaled), (c, scaled + c)]:
+        assert torch.equal(on_each.mylib.gemm(a, b, added, 2**15).double(), exact.clamp(-(2**31), 2**31 - 1))
+
+
 def test_nan_survives_relu_and_a_zero_beta(on_each):
     x, bias = on_each.random(float16, 16, 16), on_each.random(float16, 16)
     c = torch.full_like(x, float("nan"))

@@ -1,5 +1,6 @@
 #include "core/functions.h"
 
+#include <algorithm>
 #include <climits>
 #include <limits>
 
@@ -52,6 +53,17 @@ TEST_CASE("integers saturate, and NaN becomes 0", "[runtime]") {
   CHECK(round_to<int32_t>(3e9F) == INT32_MAX);
   CHECK(round_to<int64_t>(-1e30) == INT64_MIN);
   CHECK(round_to<int64_t>(std::numeric_limits<double>::quiet_NaN()) == 0);
+}
+
+TEST_CASE("64-bit integers saturate exactly at each limit", "[runtime]") {
+  for (int bit = 0; bit < 63; ++bit) {
+    const int64_t power = int64_t{1} << bit;
+    for (const int64_t value : {power - 1, power, power + 1, -power - 1, -power, 1 - power, INT64_MIN, INT64_MAX}) {
+      CHECK(round_to<int32_t>(value) == std::clamp<int64_t>(value, INT32_MIN, INT32_MAX));
+      CHECK(round_to<int16_t>(value) == std::clamp<int64_t>(value, INT16_MIN, INT16_MAX));
+      CHECK(round_to<uint8_t>(value) == std::clamp<int64_t>(value, 0, UINT8_MAX));
+    }
+  }
 }
 
 TEST_CASE("the fit behind float gelu holds everywhere", "[runtime]") {
