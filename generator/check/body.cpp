@@ -95,11 +95,29 @@ class BodyChecker {
     }
   }
 
+  // Of a computed value, any dtype is possible until the variants are typed.
+  bool may_have_dtype(const Value& value, const TypeName& type) const {
+    if (value.kind != Value::Kind::kArgument && value.kind != Value::Kind::kConversion) return true;
+    const TypeName& own =
+        value.kind == Value::Kind::kArgument ? signature_.parameters[value.parameter].type : value.target;
+    const std::vector<const DType*> dtypes = possible_dtypes(own, variables_);
+    return std::ranges::find_first_of(dtypes, possible_dtypes(type, variables_)) != dtypes.end();
+  }
+
+  // PyTorch's conversion to the dtype that a tensor has already is no copy.
+  ValueId storage_of(ValueId id) const {
+    id = body_.beneath_views(id);
+    const Value& value = body_.values[id];
+    if (value.kind != Value::Kind::kConversion) return id;
+    const ValueId source = body_.beneath_views(value.operands[0]);
+    return may_have_dtype(body_.values[source], value.target) ? storage_of(source) : id;
+  }
+
   // In PyTorch `y += 1` also changes whatever shares y's memory. Here it would not, so that case is refused.
   void check_update_is_private(const Expr& target) {
-    const ValueId storage = body_.beneath_views(expressions_.check(target));
+    const ValueId storage = storage_of(expressions_.check(target));
     const auto shares = [&](const auto& local) {
-      return local.first != target.text && body_.beneath_views(local.second) == storage;
+      return local.first != target.text && storage_of(local.second) == storage;
     };
     const Value& value = body_.values[storage];
     if (value.is_tensor &&

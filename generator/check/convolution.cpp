@@ -15,14 +15,20 @@ struct ConvFunction {
   int rank;
 };
 
-std::optional<ConvFunction> find_convolution(const std::string& name) {
+std::map<std::string, ConvFunction> list_convolutions() {
+  std::map<std::string, ConvFunction> all;
   for (int rank = 1; rank <= 3; ++rank) {
-    if (name == cat("conv", rank, 'd')) return ConvFunction{ConvKind::kForward, rank};
-    if (name == cat("conv_transpose", rank, 'd')) return ConvFunction{ConvKind::kTransposed, rank};
-    if (name == cat("conv", rank, "d_input")) return ConvFunction{ConvKind::kInputGradient, rank};
-    if (name == cat("conv", rank, "d_weight")) return ConvFunction{ConvKind::kWeightGradient, rank};
+    all[cat("conv", rank, 'd')] = {ConvKind::kForward, rank};
+    all[cat("conv_transpose", rank, 'd')] = {ConvKind::kTransposed, rank};
+    all[cat("conv", rank, "d_input")] = {ConvKind::kInputGradient, rank};
+    all[cat("conv", rank, "d_weight")] = {ConvKind::kWeightGradient, rank};
   }
-  return std::nullopt;
+  return all;
+}
+
+const std::map<std::string, ConvFunction>& all_convolutions() {
+  static const auto all = list_convolutions();
+  return all;
 }
 
 // PyTorch's names, in PyTorch's order.
@@ -70,12 +76,18 @@ AxisMap operand_axes(int rank) {
 
 }  // namespace
 
+Strings convolution_names() {
+  Strings names;
+  for (const auto& [name, function] : all_convolutions()) names.push_back(name);
+  return names;
+}
+
 std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call) {
   const std::string& name = call.callee->text;
-  const std::optional<ConvFunction> function = find_convolution(name);
-  if (!function) return std::nullopt;
-  const ConvKind kind = function->kind;
-  const size_t rank = function->rank;
+  const auto function = all_convolutions().find(name);
+  if (function == all_convolutions().end()) return std::nullopt;
+  const ConvKind kind = function->second.kind;
+  const size_t rank = function->second.rank;
   const std::vector<Slot> slots = slots_of(kind);
   if (call.receiver != nullptr) {
     Strings required;
@@ -91,7 +103,8 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
     return found == slots.end() ? nullptr : bound[found - slots.begin()];
   };
   const auto per_axis = [&](std::string_view slot, int otherwise) {
-    return given(slot) != nullptr ? read_sizes(*given(slot), rank) : std::vector(rank, Size::number(otherwise));
+    return given(slot) != nullptr ? read_sizes(*given(slot), rank, /*repeats_one=*/true)
+                                  : std::vector(rank, Size::number(otherwise));
   };
   const auto operand = [&](std::string_view slot) {
     const ValueId id = check_tensor(*given(slot));
@@ -249,7 +262,7 @@ Expr ExpressionChecker::as_size_tree(const Expr& expr) {
 Size ExpressionChecker::read_size(const Expr& expr) { return Size::parse(as_size_tree(expr)); }
 
 // One value stands for all, unless `count` is 0, which takes any number of them.
-std::vector<Size> ExpressionChecker::read_sizes(const Expr& expr, size_t count) {
+std::vector<Size> ExpressionChecker::read_sizes(const Expr& expr, size_t count, bool repeats_one) {
   std::vector<Size> sizes;
   if (expr.is_sequence()) {
     for (const Expr& item : expr.children) sizes.push_back(read_size(item));
@@ -266,7 +279,7 @@ std::vector<Size> ExpressionChecker::read_sizes(const Expr& expr, size_t count) 
   } else {
     sizes.push_back(read_size(expr));
   }
-  if (sizes.size() == 1 && count > 1 && count <= 3) sizes.resize(count, Size(sizes[0]));
+  if (repeats_one && sizes.size() == 1) sizes.resize(count, Size(sizes[0]));
   if (count > 0 && sizes.size() != count)
     throw DescriptionError(expr.span, cat("expected ", count, " values, got ", sizes.size()));
   return sizes;

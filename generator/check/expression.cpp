@@ -71,11 +71,10 @@ std::optional<std::string> alternative_to(std::string_view function) {
                                ? cat("use a", name, ", or the elementwise ", name, "imum")
                                : "the reductions are sum, mean, amax, amin, softmax, rms_norm and layer_norm");
   }
-  Strings known =
-      split(cat(kProductNames,
-                " transpose movedim permute to pad conv1d conv2d conv3d conv_transpose2d conv2d_input conv2d_weight",
-                " softmax rms_norm layer_norm grouped_mm group_index chunk"),
-            ' ');
+  Strings known = split(
+      cat(kProductNames, " transpose movedim permute to pad softmax rms_norm layer_norm grouped_mm group_index chunk"),
+      ' ');
+  std::ranges::copy(convolution_names(), std::back_inserter(known));
   for (const Function& reduction : all_reductions()) known.emplace_back(reduction.name);
   for (const Function& function : all_functions()) known.emplace_back(function.name);
   throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),

@@ -11,6 +11,8 @@ namespace opforge::gen {
 
 constexpr std::string_view kProductNames = "linear matmul mm bmm";
 
+Strings convolution_names();
+
 // A whole number, written out.
 int64_t read_axis(const syntax::Expr& expr);
 
@@ -69,7 +71,7 @@ class ExpressionChecker {
   ValueId gather(ValueId table, ValueId index, Span span);
   syntax::Expr as_size_tree(const syntax::Expr& expr);
   Size read_size(const syntax::Expr& expr);
-  std::vector<Size> read_sizes(const syntax::Expr& expr, size_t count);
+  std::vector<Size> read_sizes(const syntax::Expr& expr, size_t count, bool repeats_one = false);
 
   // In reduction.cpp.
   std::optional<ValueId> call_reduction(const CallSite& call);

@@ -12,7 +12,6 @@ ProductKind kind_of(const Definition& definition, const Variant& variant) {
           .on_tensor_cores = definition.runs_on_tensor_cores(variant),
           .promotes = operand.operands == Operands::kFloat8 && variant.precision != Precision::kFast,
           .reads_patches = body.convolution.has_value(),
-          .products = body.second_product ? 2 : 1,
           .ragged = product.ragged == Ragged::kNone   ? opforge::Ragged::kNone
                     : product.ragged == Ragged::kRows ? opforge::Ragged::kRows
                                                       : opforge::Ragged::kSum,

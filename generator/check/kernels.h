@@ -6,7 +6,7 @@
 
 namespace opforge::gen {
 
-// Filled in as far as the choice of instances goes. The definition must have a product.
+// Filled in as far as the choice of instances goes, as for a single product. The definition must have a product.
 ProductKind kind_of(const Definition& definition, const Variant& variant);
 
 bool is_known_tile(const Pair& tile);

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "check/body.h"
-#include "check/options.h"
 #include "check/signature.h"
 #include "check/typing.h"
 #include "support/limits.h"
@@ -13,6 +12,8 @@
 
 namespace opforge::gen {
 namespace {
+
+constexpr std::string_view kDerivedMark = "opforge_backward";
 
 // PyTorch's own namespaces, and the attributes of torch.ops itself.
 constexpr std::string_view kTakenLibraryNames =
@@ -37,7 +38,8 @@ void check_library_name(const std::string& name) {
   }
 }
 
-Definition check_definition(const syntax::Function& function, const DTypeVariables& variables, size_t room) {
+Definition check_definition(const syntax::Function& function, const DTypeVariables& variables, size_t room,
+                            bool is_derived) {
   check_new_name(function.name);
   if (is_one_of(function.name.text, "name NoneType Ellipsis")) {
     throw DescriptionError(function.name.span, cat("an op cannot be called '", function.name.text, '\''),
@@ -46,9 +48,11 @@ Definition check_definition(const syntax::Function& function, const DTypeVariabl
   Definition definition = {.quoted_signature = syntax::print_signature(function),
                            .docstring = function.docstring,
                            .signature = check_signature(function, variables)};
+  definition.signature.is_derived = is_derived;
   definition.body = check_body(function, definition.signature, variables);
   definition.variants = type_variants(definition, variables, room);
-  check_pin(definition);
+  for (const syntax::Expr& decorator : function.decorators)
+    definition.quoted_decorators.push_back("@" + syntax::print(decorator));
   for (const syntax::Statement& statement : function.body) definition.quoted_body.push_back(syntax::print(statement));
   return definition;
 }
@@ -82,11 +86,24 @@ void check_same_schema(const Op& op, const Definition& added, Span name) {
   }
 }
 
+// Sizes are numbered as they appear, since their own names mean nothing to a call.
+syntax::Expr with_numbered_sizes(syntax::Expr size, const Signature& signature,
+                                 std::map<std::string, size_t>& numbers) {
+  if (size.kind == syntax::Expr::Kind::kName && !signature.find(size.text))
+    size.text = cat('#', numbers.try_emplace(size.text, numbers.size()).first->second);
+  for (syntax::Expr& child : size.children) child = with_numbered_sizes(child, signature, numbers);
+  return size;
+}
+
 void check_is_reachable(const Op& op, const Definition& added, Span name) {
   const auto accepted = [](const Definition& definition, const Variant& variant) {
     std::string text;
+    std::map<std::string, size_t> numbers;
     for (const Parameter& parameter : definition.signature.parameters) {
-      if (parameter.has_dtype()) text += cat(variant.dtype_of(parameter.type).name, parameter.shape.text());
+      if (parameter.has_dtype())
+        text += cat(variant.dtype_of(parameter.type).name, parameter.shape.has_leading ? "...," : ",");
+      for (const Size& size : parameter.shape.sizes)
+        text += syntax::print(with_numbered_sizes(size.tree(), definition.signature, numbers)) + ",";
     }
     return text;
   };
@@ -111,7 +128,7 @@ Library check_library(const std::string& name, const syntax::File& file) {
   Library library = {.name = name};
   size_t room = kMaxVariants;
   for (const syntax::Function& function : file.functions) {
-    Definition definition = check_definition(function, variables, room);
+    Definition definition = check_definition(function, variables, room, is_derived_library(name));
     room -= definition.variants.size();
     const auto op = std::ranges::find(library.ops, function.name.text, &Op::name);
     if (op == library.ops.end()) {
@@ -124,5 +141,9 @@ Library check_library(const std::string& name, const syntax::File& file) {
   }
   return library;
 }
+
+bool is_derived_library(std::string_view name) { return name.find(kDerivedMark) != std::string_view::npos; }
+
+std::string derived_library_of(const std::string& name) { return cat(name.substr(0, 80), '_', kDerivedMark); }
 
 }  // namespace opforge::gen

@@ -23,6 +23,10 @@ struct TypeName {
 
 using DTypeVariables = std::map<std::string, std::vector<const DType*>>;
 
+inline std::vector<const DType*> possible_dtypes(const TypeName& type, const DTypeVariables& variables) {
+  return type.dtype != nullptr ? std::vector{type.dtype} : variables.at(type.variable);
+}
+
 using Literal = std::variant<bool, int64_t, double>;
 
 inline double as_double(const Literal& literal) {
@@ -111,6 +115,7 @@ struct Signature {
   Options options;
   std::vector<DeclaredResult> results;  // none for -> None
   Span result_span;
+  bool is_derived = false;  // by the generator, for a backward pass
 
   bool has_lists() const { return std::ranges::any_of(parameters, &Parameter::is_listed); }
 
@@ -250,6 +255,8 @@ struct Body {
   }
 
   bool is_gathered(ValueId id) const { return values[beneath_views(id)].kind == Value::Kind::kGather; }
+
+  bool gathers_pixels() const { return convolution && is_gathered(values[product.value()].operands[0]); }
 };
 
 struct ValueType {
@@ -271,6 +278,7 @@ struct Variant {
 };
 
 struct Definition {
+  Strings quoted_decorators;
   std::string quoted_signature;
   Strings quoted_body;
   std::string docstring;

@@ -98,7 +98,7 @@ Options check_options(const std::vector<Expr>& decorators) {
   return options;
 }
 
-void check_pin(const Definition& definition) {
+void check_pin(const Definition& definition, bool is_paired) {
   const Options& options = definition.signature.options;
   for (const auto& [name, span] : options.spans) {
     if (!definition.body.product && is_one_of(name, "tile cluster splits"))
@@ -106,18 +106,25 @@ void check_pin(const Definition& definition) {
   }
   if (!definition.body.product) return;
   const auto require = [&](const std::string& name, bool is_asked, const std::string& lack, const auto& holds) {
-    const auto holds_for = [&](const Variant& variant) { return holds(kind_of(definition, variant)); };
+    const auto holds_for = [&](const Variant& variant) {
+      ProductKind kind = kind_of(definition, variant);
+      kind.products = is_paired ? 2 : 1;
+      return holds(kind);
+    };
     if (is_asked && std::ranges::none_of(definition.variants, holds_for))
       throw DescriptionError(options.spans.at(name), lack);
   };
+  const bool reaches_sm90 = !definition.body.gathers_pixels();
   const TileShape tile = {options.tile[0], options.tile[1]};
   const TileShape cluster = {options.cluster[0], options.cluster[1]};
   require("tile", tile.rows > 0, "no kernel of this op has this tile", [&](const ProductKind& kind) {
     if (options.is_batch_invariant && spreads_along_k(tile)) return false;
-    return std::ranges::any_of(kInstances, [&](const Instance& each) { return kind.has_tile(each, tile); });
+    return std::ranges::any_of(kInstances, [&](const Instance& each) {
+      return (reaches_sm90 || each.family != Family::kSm90) && kind.has_tile(each, tile);
+    });
   });
   require("cluster", cluster.area() > 1, "no kernel of this op runs in this cluster",
-          [&](const ProductKind& kind) { return kind.can_run_in(cluster); });
+          [&](const ProductKind& kind) { return reaches_sm90 && kind.can_run_in(cluster); });
   require("cluster", cluster.area() > 1 && tile.rows > 0, "no kernel of this op has this tile and runs in a cluster",
           [&](const ProductKind& kind) {
             return kind.can_run_in(cluster) && std::ranges::any_of(kInstances, [&](const Instance& each) {

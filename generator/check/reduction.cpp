@@ -35,7 +35,7 @@ std::optional<ValueId> ExpressionChecker::call_reduction(const CallSite& call) {
 
 std::optional<ValueId> ExpressionChecker::call_softmax(const CallSite& call) {
   const Span span = call.callee->focus;
-  if (call.callee->text == unfused_subtraction().name) {  // as a derived description spells it
+  if (signature_.is_derived && call.callee->text == unfused_subtraction().name) {
     const auto bound = bind_all(call, unfused_subtraction().slots);
     return apply(unfused_subtraction(), {check(*bound[0]), check(*bound[1])}, span);
   }

@@ -21,7 +21,7 @@ void collect_choices(const Expr& expr, const DTypeVariables& earlier, std::vecto
     throw DescriptionError(expr.span, "only dtype variables may be defined outside an op", "name it inside the body");
   }
   const TypeName type = check_type_name(expr, earlier);
-  for (const DType* dtype : type.dtype != nullptr ? std::vector{type.dtype} : earlier.at(type.variable)) {
+  for (const DType* dtype : possible_dtypes(type, earlier)) {
     if (std::ranges::count(choices, dtype) == 0) choices.push_back(dtype);
   }
 }

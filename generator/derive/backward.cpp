@@ -9,14 +9,12 @@
 namespace opforge::gen {
 namespace {
 
-constexpr std::string_view kDerivedMark = "opforge_backward";
-
 bool has(std::string_view letters, char letter) { return letters.find(letter) != std::string_view::npos; }
 
 // Throws if the op passes one of the language's limits.
 void check_derived(const DerivedOp& op) {
   const Source source("", op.text);
-  fuse(check_library("derived", parse(source)).ops[0].definitions[0]);
+  fuse(check_library(derived_library_of("any"), parse(source)).ops[0].definitions[0]);
 }
 
 class Deriver {
@@ -223,9 +221,5 @@ class Deriver {
 Backward derive_backward(const Definition& definition, const Variant& variant, const Fusion& fusion, DerivedOps& ops) {
   return definition.body.written ? Backward() : Deriver(definition, variant, fusion, ops).run();
 }
-
-bool is_derived_library(std::string_view name) { return name.find(kDerivedMark) != std::string_view::npos; }
-
-std::string derived_library_of(const std::string& name) { return cat(name.substr(0, 80), '_', kDerivedMark); }
 
 }  // namespace opforge::gen

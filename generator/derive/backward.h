@@ -39,8 +39,4 @@ using DerivedOps = std::map<std::string, std::string>;  // each one's text, by i
 
 Backward derive_backward(const Definition& definition, const Variant& variant, const Fusion& fusion, DerivedOps& ops);
 
-// Derived ops have no backward of their own.
-bool is_derived_library(std::string_view name);
-std::string derived_library_of(const std::string& name);
-
 }  // namespace opforge::gen

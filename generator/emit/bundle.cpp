@@ -1,6 +1,7 @@
 #include "emit/bundle.h"
 
 #include "check/kernels.h"
+#include "check/library.h"
 #include "emit/layout.h"
 #include "emit/names.h"
 #include "emit/schema.h"

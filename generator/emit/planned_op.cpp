@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "check/library.h"
+#include "check/options.h"
+
 namespace opforge::gen {
 namespace {
 
@@ -16,7 +19,10 @@ KernelInstance instance_of(const Definition& definition, size_t variant, const s
 
 PlannedOp plan_op(const Op& op) {
   PlannedOp planned = {.op = &op};
-  for (const Definition& definition : op.definitions) planned.fusions.push_back(fuse(definition));
+  for (const Definition& definition : op.definitions) {
+    const Fusion& fusion = planned.fusions.emplace_back(fuse(definition));
+    check_pin(definition, /*is_paired=*/fusion.operands.size() == 3);
+  }
   planned.epilogues = emit_epilogues(op, planned.fusions);
   size_t variant = 0;
   for (const Definition& definition : op.definitions) {

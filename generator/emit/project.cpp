@@ -17,6 +17,8 @@ std::string emit_kernel(const Library& library, const PlannedOp& planned) {
   Strings instances;
   std::set<std::string> launchers;
   for (const Definition& definition : op.definitions) {
+    for (const std::string& line : definition.quoted_decorators)
+      quoted.push_back(fold("// " + line, 0, "//          "));
     quoted.push_back(quote_signature(definition, "//", 0) + ":");
     for (const std::string& line : definition.quoted_body) quoted.push_back(fold("//     " + line, 0, "//         "));
   }

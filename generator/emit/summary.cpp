@@ -27,9 +27,8 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
                                      : variant.precision == Precision::kFast ? " without promotion"
                                                                              : "";
   const Value& product = definition.body.values[*definition.body.product];
-  const bool gathers = definition.body.is_gathered(product.operands[0]);
   const bool has_sm90 =
-      kind_of(definition, variant).best_within(Family::kSm90) == Family::kSm90 && !(convolution && gathers);
+      kind_of(definition, variant).best_within(Family::kSm90) == Family::kSm90 && !definition.body.gathers_pixels();
   return cat(definition.signature.has_lists()  ? "lists of "
              : product.ragged != Ragged::kNone ? "grouped "
                                                : "",

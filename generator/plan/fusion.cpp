@@ -15,6 +15,7 @@ class Fuser {
   explicit Fuser(const Definition& definition)
       : parameters_(definition.signature.parameters),
         body_(definition.body),
+        is_derived_(definition.signature.is_derived),
         domain_(find_domain(body_)),
         result_(domain_.shape) {}
 
@@ -96,7 +97,7 @@ class Fuser {
     return visit(reduction.operands[0], place_of_operand(body_, reduction, 0, place));
   }
 
-  // Otherwise the work would grow with the product of two sizes.
+  // Otherwise the work would grow with the product of two sizes. A derived op's is no more than its forward op's.
   void check_each_row_is_reduced(const AxisMap& needed) const {
     const auto numbers_rows = [&](const auto& reduced) {
       const auto has = [&](int axis) { return axis < 0 || std::ranges::count(reduced.second, axis) > 0; };
@@ -107,6 +108,7 @@ class Fuser {
       throw DescriptionError(std::ranges::find(body_.values, Value::Kind::kReduction, &Value::kind)->span,
                              "this reduction is never used");
     }
+    if (is_derived_) return;
     if (std::ranges::any_of(domain_.result_axes, spans_rows) || std::ranges::any_of(reduced_, numbers_rows)) return;
     throw DescriptionError(reduced_[0].first->span,
                            cat("this would be computed again for each element of ", body_.results[0].shape().text()),
@@ -244,6 +246,7 @@ class Fuser {
 
   const std::vector<Parameter>& parameters_;
   const Body& body_;
+  bool is_derived_;
   Domain domain_;
   const Shape& result_;
   std::string letters_;  // of its axes

@@ -60,8 +60,6 @@ bool is_one_of(std::string_view word, std::string_view words) {
 }
 
 std::string suggest(std::string_view word, std::span<const std::string> candidates) {
-  constexpr size_t kLongestWorthComparing = 100;
-  if (word.size() > kLongestWorthComparing) return "";
   size_t best = (word.size() + 1) / 3 + 1;
   std::string suggestion;
   for (const std::string& candidate : candidates) {

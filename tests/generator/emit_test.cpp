@@ -39,6 +39,11 @@ def f(x: int8[..., K], w: int8[N, K], x_scale: float32[..., 1], w_scale: float32
   CHECK(split(files.at("f_kernel.cu"), '\n').size() < 40);
 }
 
+TEST_CASE("a kernel file quotes the options too", "[generator]") {
+  const std::string text = "@options(precision=\"tf32\")\ndef f(a: float32[N, N]) -> float32: return a @ a";
+  CHECK(contains(generate(text).at("f_kernel.cu"), "// @options(precision=\"tf32\")\n// def f("));
+}
+
 TEST_CASE("a schema has every kind of argument", "[generator]") {
   const Source source("lib.op", R"(
 T = half | bfloat16

@@ -27,6 +27,7 @@ TEST_CASE("each mistake gets its report", "[generator]") {
     }
   }
   CHECK(cases > 80);
+  CHECK(description.find_first_not_of('\n') == std::string::npos);  // or the last case lacks its ===
 }
 
 TEST_CASE("a library needs a free name that Python can import", "[generator]") {
@@ -42,6 +43,42 @@ TEST_CASE("the operands of an expression do not pass for permute's dims", "[gene
   const std::string head = "def f(x: int8[M, N]) -> int8: return ";
   CHECK(diagnose(head + "permute(x, [1, 0])").empty());
   CHECK(contains(diagnose(head + "permute(x, 1 + 0)"), "dims must be whole numbers, written out"));
+}
+
+TEST_CASE("an update through a conversion is refused only where that may be no copy", "[generator]") {
+  const std::string body = " -> float32:\n  y = x.float()\n  y += 1\n  return y * x\n";
+  CHECK(diagnose("def f(x: float16[N])" + body).empty());
+  CHECK(contains(diagnose("def f(x: float32[N])" + body), "would also change"));
+  CHECK(contains(diagnose("T = float16 | float32\ndef f(x: T[N])" + body), "would also change"));
+}
+
+TEST_CASE("an overload must differ in more than its sizes' names", "[generator]") {
+  const auto after = [](const std::string& first, const std::string& second) {
+    return diagnose(
+        cat("def f(x: int8[", first, "]) -> int8: return x\ndef f(x: int8[", second, "]) -> int8: return -x"));
+  };
+  CHECK(contains(after("M, 2 * N", "A, 2 * B"), "would never run"));
+  CHECK(after("M, M", "A, B").empty());
+}
+
+TEST_CASE("a pin is checked against the kernels of the fused op", "[generator]") {
+  const std::string chunked =
+      "def f(x: int8[M, K], w: int8[2 * N, K]) -> int32:\n  a, b = linear(x, w).chunk(2, -1)\n  return a * b";
+  CHECK(diagnose("@options(tile=(128, 128))\n" + chunked).empty());
+  CHECK(contains(diagnose("@options(tile=(128, 96))\n" + chunked), "no kernel of this op has this tile"));
+
+  const std::string gathered =
+      "def f(t: int8[P, C], i: int32[N, L], w: int8[K, C, R]) -> int32: return conv1d(t[i].mT, w)";
+  CHECK(diagnose("@options(tile=(64, 128))\n" + gathered).empty());
+  CHECK(contains(diagnose("@options(tile=(128, 96))\n" + gathered), "no kernel of this op has this tile"));
+  CHECK(contains(diagnose("@options(cluster=(2, 1))\n" + gathered), "no kernel of this op runs in this cluster"));
+}
+
+TEST_CASE("the functions are those of the manual", "[generator]") {
+  CHECK(contains(diagnose(returning("_shift(x, x)")), "unknown function"));
+  CHECK(contains(diagnose(returning("conv_transpos1d(x, x)")), "did you mean 'conv_transpose1d'?"));
+  CHECK(contains(diagnose("def f(w: int8[K, C, R], g: int8[N, K, P]) -> int32: return conv1d_input(5, w, g)"),
+                 "expected 3 values, got 1"));
 }
 
 TEST_CASE("text that is not UTF-8 is named as such", "[generator]") {

@@ -77,7 +77,8 @@ TEST_CASE("a damaged description is either compiled or reported at a place in it
     INFO(text);
     const std::string report = diagnose(text);
     accepted += report.empty() ? 1 : 0;
-    REQUIRE((report.empty() || (report.starts_with("lib.op:") && contains(report, " error: "))));
+    REQUIRE(
+        (report.empty() || (report.starts_with("lib.op:") && contains(report, " error: ") && contains(report, "^"))));
   }
   CHECK(accepted > 100);
   CHECK(accepted < 5000);
