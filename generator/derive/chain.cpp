@@ -123,11 +123,13 @@ class Differentiator {
   Symbol read_number(const Value& value) {
     using Kind = Parameter::Kind;
     const Kind kind = value.kind == Value::Kind::kSize ? Kind::kInt : parameter_at(value.parameter).kind;
-    const std::string type = kind == Kind::kBool                                  ? "bool"
-                             : kind == Kind::kScalar && is_float(variant_.scalar) ? "Scalar"
-                             : kind == Kind::kScalar || kind == Kind::kFloat      ? "float"
-                                                                                  : "int";
-    const std::string key = key_of(definition_, value);
+    // A derived op may lack the product that made a Scalar an integer, so it takes an int. The caller gave a float.
+    const bool is_whole_scalar = kind == Kind::kScalar && !is_float(variant_.scalar);
+    const std::string type = kind == Kind::kBool                         ? "bool"
+                             : kind == Kind::kFloat                      ? "float"
+                             : kind == Kind::kScalar && !is_whole_scalar ? "Scalar"
+                                                                         : "int";
+    const std::string key = cat(is_whole_scalar ? "int:" : "", key_of(definition_, value));
     const size_t number = numbers_.try_emplace(key, numbers_.size()).first->second;
     return program_.given(cat("number", number), type, {key, "", false});
   }

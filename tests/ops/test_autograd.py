@@ -76,6 +76,20 @@ def test_at_a_kink_the_gradient_is_pytorchs(on):
         torch.testing.assert_close(ours, theirs, msg=f"{op} {which}")
 
 
+def test_an_integer_scalar_is_an_integer_in_backward_too(on):
+    text = """
+def f(a: int8[M, K], b: int8[K, N], scale: float32[N], ids: int32[N], chosen: Scalar, gain: Scalar) -> float32:
+    return where(ids == chosen, (a @ b) * scale * (gain // 2), 0)
+"""
+    op = opforge.load_inline(f"integer_scalars_{on.device}", text).f
+    a, b = on.tensor([[1, 2]], torch.int8), on.tensor([[3, 3], [4, 4]], torch.int8)
+    chosen = 2**24 + 1  # float32 cannot tell it from the other id
+    scale, ids = on.tensor([1, 1]).requires_grad_(), on.tensor([chosen - 1, chosen], int32)
+    for function in (op, torch.compile(lambda *given: op(*given), backend="aot_eager", fullgraph=True)):
+        (gradient,) = torch.autograd.grad(function(a, b, scale, ids, float(chosen), 5).sum(), scale)
+        assert gradient.tolist() == [0, 22]
+
+
 def test_the_gradient_of_a_sum_has_stride_0(on):
     a, b = (on.whole(bfloat16, *shape).requires_grad_() for shape in [(40, 24), (24, 56)])
     ours, theirs = (torch.autograd.grad(product(a, b).sum(), (a, b)) for product in (on.mylib.gemm, torch.mm))

@@ -94,7 +94,8 @@ class Backward:
     def _call(self, step: Call) -> Labelled:
         def passed(argument: str | tuple[str, str]) -> Any:
             if isinstance(argument, str):
-                return self.numbers[argument]
+                conversion, _, key = argument.rpartition(":")
+                return int(self.numbers[key]) if conversion == "int" else self.numbers[key]
             if argument[0] == "ones":
                 terms = self._tensor(step.keys[1])
                 return terms.tensor.new_ones((1, terms.sizes["m"]))

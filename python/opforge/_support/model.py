@@ -17,7 +17,10 @@ class Read(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One result of a derived op. A number is passed by its key, and a tensor by its key and an order of axes."""
+    """One result of a derived op. A number is passed by its key, and a tensor by its key and an order of axes.
+
+    `int:` before a number's key converts it.
+    """
 
     op: str
     arguments: tuple[str | tuple[str, str], ...]
