@@ -118,8 +118,10 @@ std::string emit_table(const Definition& definition, const Fusion& fusion, const
   for (size_t i = 0; i < backwards.size(); ++i)
     variants.push_back(spell_variant(definition, definition.variants[i], backwards[i]));
 
-  Strings fields = {quote(definition.quoted_signature), "typed=" + tuple_of(typed), block("reads={", reads, "}"),
-                    "result_axes=" + tuple_of(results), block("variants=(", variants, ")")};
+  Strings fields = {
+      quote(definition.quoted_signature), "body_hash=" + quote(hash_of(join(definition.quoted_body, "\n"))),
+      "typed=" + tuple_of(typed),         block("reads={", reads, "}"),
+      "result_axes=" + tuple_of(results), block("variants=(", variants, ")")};
   add_splits(fields, definition, fusion);
   return block("_model.Definition(", fields, "),");
 }

@@ -98,7 +98,6 @@ def _swap_in(
         namespace.kernels.opforge_attach(ctypes.c_bool(False))
         _attach_gate(namespace.kernels, bundle.library, None)
         namespace.registrations.withdraw()
-        torch._subclasses.FakeTensorMode.cache_clear()  # it remembers the old body's result shapes
 
     source = f"{bundle.library}/_ops.py"
     module: dict[str, Any] = {"__name__": f"opforge.{bundle.library}", "__package__": "opforge"}

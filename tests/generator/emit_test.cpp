@@ -74,7 +74,7 @@ TEST_CASE("a function with no slot called input has a method form too", "[genera
   const auto tables_of = [](const std::string& value) {
     const std::string head =
         "def f(x: half[M, K], w: half[E, K, N], offs: int32[E], bias: half[E, N]) -> half: return ";
-    return generate(head + value).at("lib/_ops.py");
+    return replace_all(generate(head + value).at("lib/_ops.py"), hash_of("return " + value), "the body's hash");
   };
   CHECK(tables_of("x.grouped_mm(w, offs) + bias[offs.group_index()]") ==
         tables_of("grouped_mm(x, w, offs) + bias[group_index(offs)]"));

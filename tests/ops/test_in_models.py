@@ -58,6 +58,18 @@ print(x.grad[0].item())
     assert list(map(float, printed)) == [4, 4, 12]
 
 
+def test_cached_inference_follows_an_edited_result(tmp_path):
+    code = """
+import sys, torch, opforge
+f = opforge.load_inline("retyped", f"def f(x: float32[N]) -> {sys.argv[1]}: return {sys.argv[2]}").f
+result = torch.compile(lambda x: f(x).double() + 1, fullgraph=True)(torch.ones(2))
+print(result.tolist(), torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"])
+"""
+    edits = [("float32", "2 * x"), ("float32", "2 * x"), ("int32", "2 * x"), ("int32", "2 * x[None]")]
+    printed = [run_python(code, *edit, TORCHINDUCTOR_CACHE_DIR=tmp_path).stdout.strip() for edit in edits]
+    assert printed == ["[3.0, 3.0] 0", "[3.0, 3.0] 1", "[3.0, 3.0] 0", "[[3.0, 3.0]] 0"]
+
+
 def test_reduce_overhead_replays_forward_and_backward(on):
     if on.device == "cpu":
         pytest.skip("CUDA graphs need a GPU")

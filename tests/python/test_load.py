@@ -29,6 +29,29 @@ def test_the_body_last_loaded_runs_and_a_changed_schema_is_refused():
     assert op(x).item() == 2
 
 
+def test_a_compiled_backward_follows_a_swap():
+    compiled = torch.compile(lambda x: torch.ops.recompiled.scaled(x), backend="aot_eager")
+    for factor in (2, 3):
+        opforge.load_inline("recompiled", SCALED.format(factor=factor, dtype="float32"))
+        x = torch.ones(1, requires_grad=True)
+        assert torch.autograd.grad(compiled(x).sum(), x)[0].item() == factor
+
+
+def test_sharding_follows_a_swap():
+    code = """
+import opforge, torch
+from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+from torch.testing._internal.distributed.fake_pg import FakeStore
+torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+mesh = init_device_mesh("cpu", (2,))
+a, b = DTensor.from_local(torch.ones(4, 64), mesh, [Shard(1)]), DTensor.from_local(torch.ones(64, 4), mesh, [Shard(0)])
+for body in ("a @ b", "relu(a @ b)"):
+    f = opforge.load_inline("resharded", f"def f(a: float32[M, K], b: float32[K, N]) -> float32: return {body}").f
+    print(f(a, b).placements[0].is_partial())
+"""
+    assert run_python(code).stdout.split() == ["True", "False"]
+
+
 def test_two_libraries_may_have_one_op_name():
     first, second = (opforge.load_inline(f"by_{n}", SCALED.format(factor=n, dtype="float32")) for n in (2, 3))
     assert [each.scaled(torch.ones(1)).item() for each in (first, second)] == [2, 3]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -91,13 +90,11 @@ def _plan(op: Op, arguments: Arguments, tensors: tuple[Tensor, ...]) -> Iterator
         )
 
 
-def _prepare_for_compiler(op: Op, find_ops: FindOps, problems: list[_Problem]) -> None:
-    """A compiled backward may come from PyTorch's cache. Its ops must then exist, and be those that it was made for."""
+def _prepare_for_compiler(find_ops: FindOps, problems: list[_Problem]) -> None:
+    """A compiled backward may come from PyTorch's cache. Its ops must then exist."""
     if getattr(torch.compiler, "is_exporting", bool)() or torch._guards.TracingContext.try_get() is None:
         return
     find_ops(sorted({name for problem in problems for name in problem.ops}))
-    cache_keys = getattr(sys.modules.get("torch._inductor.config"), "unsafe_marked_cacheable_functions", {})
-    cache_keys[op.name] = repr([variant.steps for definition in op.definitions for variant in definition.variants])
 
 
 class _Node(torch.autograd.Function):
@@ -109,7 +106,7 @@ class _Node(torch.autograd.Function):
         ctx.op, ctx.find_ops, ctx.problems = op, find_ops, list(_plan(op, arguments, tensors))
         ctx.save_for_backward(*(tensors[each.places[name]] for each in ctx.problems for name in each.saved))
         ctx.set_materialize_grads(False)
-        _prepare_for_compiler(op, find_ops, ctx.problems)
+        _prepare_for_compiler(find_ops, ctx.problems)
         return tuple(result for problem in results for result in problem)
 
     @staticmethod

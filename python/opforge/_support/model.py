@@ -69,6 +69,7 @@ class SumSplit(NamedTuple):
 
 class Definition(NamedTuple):
     signature: str
+    body_hash: str
     typed: tuple[str, ...]  # the tensors and dtype arguments
     reads: Mapping[str, Read]  # operand0, input0, gather, offsets
     result_axes: tuple[str, ...]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ from .batching import batching_rule
 from .flops import register_flops
 from .imports import when_imported
 from .model import Match, Op
-from .sharding import register_sharding
+from .sharding import forget_sharding, register_sharding
 
 
 class Registrations:
@@ -39,11 +41,14 @@ class Registrations:
             when_imported("torch.distributed.tensor", for_each_op(register_sharding)),
             when_imported("torch.utils.flop_counter", for_each_op(register_flops)),
         ]
+        if find_derived is not None:  # a derived op's name tells its contents
+            self._cancellations.append(when_imported("torch._inductor.config", for_each_op(_key_compiler_cache)))
 
     def withdraw(self) -> None:
         self._library._destroy()
         for cancel in self._cancellations:
             cancel()
+        _forget_traces()
 
     def _register_dispatch_keys(self, op: Op, find_derived: FindOps) -> None:
         name = op.name.partition("::")[2]
@@ -55,6 +60,21 @@ class Registrations:
         # PyTorch's own handling of these crashes on an op that returns nothing.
         for key in ("Negative", "Conjugate") if op.written else ():
             self._library.impl(name, _refusing_lazy_views(op), key)
+
+
+def _key_compiler_cache(op: Op) -> None:
+    """On disk, it would know the op by its name alone, and serve code made for another description."""
+    keys = getattr(sys.modules["torch._inductor.config"], "unsafe_marked_cacheable_functions", {})
+    keys[op.name] = hashlib.sha256(repr(op.definitions).encode()).hexdigest()
+
+
+def _forget_traces() -> None:
+    """PyTorch remembers an op's result shapes, its compiled backward and its sharding."""
+    torch._subclasses.FakeTensorMode.cache_clear()
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+    if "torch.distributed.tensor" in sys.modules:
+        forget_sharding()
 
 
 def _fake_kernel(op: Op) -> Callable[..., Any]:

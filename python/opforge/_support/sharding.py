@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
+
 from .matching import stand_in
 from .model import Match, Op
 
@@ -39,6 +41,13 @@ def register_sharding(op: Op) -> None:
 
     if not op.lists and not op.written and hasattr(experimental, "register_sharding"):
         experimental.register_sharding(op.overload)(strategies)
+
+
+def forget_sharding() -> None:
+    from torch.distributed.tensor import DTensor
+
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()  # type: ignore[no-untyped-call]
+    getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", bool)()
 
 
 def _splits(match: Match) -> Iterator[tuple[Mapping[str, int], list[int]]]:
