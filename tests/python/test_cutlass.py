@@ -63,6 +63,23 @@ def test_gemm_writes_into_d(device):
     assert torch.equal(d, 2 * a @ b)
 
 
+def test_tf32_may_be_asked_of_float32_tensors():
+    a, tf32 = torch.ones(2, 2), cutlass.DataType.tf32
+    assert "tf32" not in cutlass.Gemm(a, a, a, a).description
+    assert 'precision="tf32"' in cutlass.Gemm(a, a, a, a, element_A=tf32, element_B=tf32).description
+
+
+def test_a_tensor_must_agree_with_its_own_element():
+    a = torch.ones(2, 2, dtype=float16)
+    assert cutlass.Gemm(a, a, a, a, element=float32, element_D=np.float16).description == (
+        cutlass.Gemm(element=float16).description
+    )
+    with pytest.raises(ValueError, match=r"element_D is float32, but the tensor D is torch\.float16"):
+        cutlass.Gemm(a, a, a, a, element_D=float32)
+    with pytest.raises(ValueError, match=r"element_A is tf32, but the tensor A is torch\.float16"):
+        cutlass.GroupedGemm([a], [a], [a], [a], element_A=cutlass.DataType.tf32)
+
+
 def test_numpy_arrays():
     a, b = np.arange(12, dtype=np.float16).reshape(3, 4), np.ones((4, 5), np.float16)
     d = np.zeros((3, 5), np.float16)

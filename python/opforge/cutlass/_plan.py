@@ -11,7 +11,7 @@ from .. import _generator
 from .._errors import DescriptionError
 from .._loader import load_description
 from . import epilogue
-from ._kinds import MathOperation, OpcodeClass, element_name
+from ._kinds import DataType, MathOperation, OpcodeClass, element_name
 from ._operation import Operation, UnsupportedError, explain, refuse_name
 
 _TUNING = ("opclass", "tile_description", "swizzling_functor", "iterator_algorithm", "stride_support")
@@ -29,15 +29,7 @@ class Plan:
         accumulator: Any,
         cc: int | None,
     ) -> None:
-        names = {}
-        for key, tensor in tensors.items():
-            sample = tensor[0] if isinstance(tensor, list | tuple) and tensor else tensor
-            own = next(
-                (each for each in (getattr(sample, "dtype", None), elements[key], element) if each is not None), None
-            )
-            if own is None:
-                raise ValueError(f"{key} needs a dtype: give the tensor, element_{key} or element")
-            names[key.lower()] = element_name(own)
+        names = {key.lower(): _element_of(key, tensor, elements[key], element) for key, tensor in tensors.items()}
         self._has_c = names["c"] != "?void"
         self._operation = Operation(kind, names["a"], names["b"], names["c" if self._has_c else "d"], names["d"])
         self._tensors = dict(tensors)
@@ -132,6 +124,19 @@ class Plan:
             if given[key] is None:
                 raise ValueError(f"{key} must be given, to the plan or to run")
         return given, alpha, beta
+
+
+def _element_of(key: str, tensor: Any, own: Any, common: Any) -> str:
+    """A tensor's dtype comes before the plan's common element, but must agree with its own."""
+    sample = tensor[0] if isinstance(tensor, list | tuple) and tensor else tensor
+    dtype, asked = getattr(sample, "dtype", None), common if own is None else own
+    if dtype is None and asked is None:
+        raise ValueError(f"{key} needs a dtype: give the tensor, element_{key} or element")
+    if dtype is None or (asked == DataType.tf32 and element_name(dtype) == "float32"):
+        return element_name(asked)
+    if own is not None and element_name(own) != element_name(dtype):
+        raise ValueError(f"element_{key} is {element_name(own).removeprefix('?')}, but the tensor {key} is {dtype}")
+    return element_name(dtype)
 
 
 def _capability() -> int:
