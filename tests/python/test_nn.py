@@ -75,7 +75,8 @@ def test_what_convert_leaves_alone():
     class Special(nn.Linear):
         pass
 
-    shared, hooked = nn.Linear(4, 4), nn.Linear(4, 4)
+    shared, hooked, patched = (nn.Linear(4, 4) for _ in range(3))
+    patched.forward = torch.neg
     hooked.register_forward_hook(lambda *_: None)
     left = [
         Special(4, 4),
@@ -83,6 +84,7 @@ def test_what_convert_leaves_alone():
         nn.Conv2d(1, 1, 3, padding=1, padding_mode="reflect"),
         nn.Conv2d(1, 1, 2, padding="same"),
         nn.Sequential(nn.Linear(4, 4)),
+        patched,
     ]
     model = opforge.nn.convert(nn.Sequential(shared, shared, *left), skip=["6"])
     assert isinstance(model[0], opforge.nn.Linear)
@@ -146,6 +148,7 @@ def test_saving_loading_and_casting_keep_every_bit(device, dtype):
     fresh = opforge.nn.convert(small_model(), dtype).to(device)
     fresh.load_state_dict(torch.load(file, weights_only=True))
     assert torch.equal(fresh(x), model(x))
+    assert torch.equal(fresh[3].type(torch.float32).weight_scale, model[3].weight_scale)
     assert torch.equal(model[3].weight_scale, fresh.half()[3].weight_scale)
     assert (fresh[3].weight.dtype, fresh(x.half()).dtype) == (dtype, float16)
 

@@ -57,8 +57,8 @@ def convert(
 
 
 def _is_convertible(module: nn.Module, dtype: torch.dtype) -> bool:
-    """A subclass may compute something else, and a hook would be lost."""
-    if module._forward_hooks or module._forward_pre_hooks:
+    """A subclass may compute something else, and a hook or a layer's own forward would be lost."""
+    if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
         return False
     if type(module) is nn.Conv2d:
         return dtype == torch.int8 and even_padding(module) is not None

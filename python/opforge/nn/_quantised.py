@@ -64,7 +64,8 @@ class QuantisedModule(torch.nn.Module):
 
         def keeping_dtype(tensor: Tensor) -> Tensor:
             bits = torch.int8 if tensor.element_size() == 1 else torch.int32
-            return fn(tensor.view(bits)).view(tensor.dtype)
+            moved = fn(tensor.view(bits))
+            return moved.view(tensor.dtype) if moved.dtype == bits else tensor.to(moved.device)
 
         return super()._apply(keeping_dtype, recurse)  # type: ignore[no-untyped-call]
 
