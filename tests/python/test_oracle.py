@@ -3,6 +3,7 @@
 import pytest
 import torch
 from opforge._reference import oracle
+from opforge._reference.awkward import awkward_calls
 from opforge._reference.description import match, read_definitions
 from opforge._reference.eager import eager_function
 from opforge._reference.intervals import convert
@@ -74,3 +75,22 @@ def test_its_rounding_is_pytorchs_within_range(dtype):
 def test_the_eager_baseline_computes_the_body():
     x, w = torch.randn(4, 8), torch.randn(5, 8)
     assert torch.equal(eager_function(match(DEFINITIONS, "layer", x, w))(x=x, w=w), functional.gelu(x @ w.T))
+
+
+def test_a_large_weight_of_fixed_size_still_meets_many_rows():
+    text = b"def f(x: float16[M, 1024], w: float16[1040, 1024]) -> float16: return linear(x, w)"
+    (definition,) = read_definitions(text, "fixed.op")
+    calls = awkward_calls(definition, next(iter(definition.variants())), "cpu")
+    assert max(len(call["x"]) for call in calls) > 256
+
+
+def test_a_stack_of_large_weights_meets_many_rows_in_several_groups():
+    text = b"""
+def f(x: float16[M, 1024], w: float16[E, 1024, 1040], offs: int32[E]) -> float16:
+    return grouped_mm(x, w, offs)
+"""
+    (definition,) = read_definitions(text, "stacked.op")
+    calls = awkward_calls(definition, next(iter(definition.variants())), "cpu")
+    sizes = [(len(call["x"]), len(call["w"])) for call in calls]
+    assert any(rows > 256 and groups > 1 for rows, groups in sizes)
+    assert max(groups for _, groups in sizes) <= 3

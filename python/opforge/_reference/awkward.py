@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .conv_sizes import MisfitError, choose_sizes
-from .description import Choices, Definition, Parameter, dtype_of, join_lists, names_in
+from .description import Choices, Definition, Parameter, dtype_of, evaluate_size, join_lists, names_in
 from .grouped import find_raggedness
 from .inputs import LAYOUTS, awkward_offsets, quietened, random_index, random_tensor, with_layout
 
@@ -127,14 +127,21 @@ def _fitting_shapes(definition: Definition, leading: tuple[int, ...], sizes: dic
         while True:
             shapes = {p.name: p.shape(leading, sizes) for p in definition.tensors()}
             work = math.prod(leading) * math.prod(max(sizes[name], 1) for name in definition.size_names)
-            affordable = work <= (_MOST_WORK if definition.product_operand else _MOST_ELEMENTS)
-            affordable &= all(math.prod(shape) <= _MOST_ELEMENTS for shape in shapes.values())
-            largest = max(definition.size_names, key=lambda name: sizes[name], default=None)
-            if affordable or largest is None or sizes[largest] <= 1:
+            is_slow = work > (_MOST_WORK if definition.product_operand else _MOST_ELEMENTS)
+            oversized = [p for p in definition.tensors() if math.prod(shapes[p.name]) > _most_elements(p)]
+            blamed = {name for p in oversized for size in p.sizes for name in names_in(size)}
+            shrinkable = [name for name in definition.size_names if sizes[name] > 1 and (is_slow or name in blamed)]
+            if not shrinkable:
                 return shapes if all(size >= 0 for shape in shapes.values() for size in shape) else None
-            sizes[largest] //= 2
+            sizes[max(shrinkable, key=lambda name: sizes[name])] //= 2
     except ZeroDivisionError:
         return None
+
+
+def _most_elements(tensor: Parameter) -> int:
+    """A stack of large weights of fixed size still gets a few."""
+    fixed = math.prod(evaluate_size(size, {}) for size in tensor.sizes if not names_in(size))
+    return max(_MOST_ELEMENTS, 3 * fixed)
 
 
 def _scalar(parameter: Parameter, choices: Choices, sizes: dict[str, int], rng: random.Random, pads: bool) -> Any:
