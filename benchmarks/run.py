@@ -16,7 +16,7 @@ import torch
 from cases import MAPS, PRODUCTS, ROW_OPS, Case, Map
 from chart import draw
 from convolutions import CONVOLUTIONS, Layer, Pass
-from opforge._bench import accepts
+from opforge._bench import accepts, set_up_peers
 from opforge._reference.description import as_list, read_definitions
 from opforge._timing import Inputs, rotating_inputs, time_rivals
 from opforge._verify import check_call
@@ -58,7 +58,7 @@ def peers_of(eager: Callable[..., object], inputs: Inputs, *, compiles: bool) ->
 
 def time_product(case: Case, shape: list[int], *, compiles: bool) -> dict[str, float]:
     sets = rotating_inputs(functools.partial(case.make, *shape))
-    torch.backends.cuda.matmul.allow_tf32 = case.tf32
+    set_up_peers(tf32=case.tf32)
     op = checked_op(case.library, case.op, sets[0])
     return time_rivals({"ours": op, **peers_of(case.peer, sets[0], compiles=compiles)}, sets)
 
@@ -67,7 +67,7 @@ def time_convolution(case: Pass, group: str, shape: list[int], *, compiles: bool
     layer = Layer(group == "depthwise", *shape)
     sets = rotating_inputs(layer.make_tensors, case.tensors)
     op = checked_op("conv", case.op, case.arguments(layer, sets[0]))
-    torch.backends.cudnn.benchmark = True
+    set_up_peers(tf32=False)
     peers = peers_of(functools.partial(case.peer, layer), sets[0], compiles=compiles)
     return time_rivals({"ours": lambda **tensors: op(**case.arguments(layer, tensors)), **peers}, sets)
 

@@ -59,13 +59,19 @@ def _time_variant(
     if fault:
         raise OpforgeError(f"{definition.name} is not timed, because it is wrong: {fault}")
 
-    torch.backends.cuda.matmul.allow_tf32 = definition.precision == "tf32"
+    set_up_peers(tf32=definition.precision == "tf32")
     torch.compiler.reset()
     eager = eager_function(*match_each(definitions, definition.name, **sets[0], **scalars))
     peers = {"eager": eager, "compiled": torch.compile(eager, dynamic=False)}
     rivals = {name: peer for name, peer in peers.items() if accepts(peer, sets[0])}
     times = time_rivals({"opforge": functools.partial(getattr(library, definition.name), **scalars), **rivals}, sets)
     return {name: times.get(name) for name in ("opforge", *peers)}
+
+
+def set_up_peers(*, tf32: bool) -> None:
+    """They get the op's own precision, and cuDNN its search for the fastest kernel."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = True
 
 
 def accepts(peer: Callable[..., object], inputs: Inputs) -> bool:
