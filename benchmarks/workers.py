@@ -1,0 +1,63 @@
+"""Processes that compile the peers side by side, and then have the GPU in turn to time them."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import queue
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import torch
+from contests import Table, Timing, tables
+
+Place = tuple[int, int]  # of a table, and of a shape in it
+
+_tables: list[Table] = []
+_timings: dict[Place, Timing] = {}
+
+
+@contextlib.contextmanager
+def prepared(chosen: list[str], *, quick: bool, jobs: int) -> Iterator[dict[Place, Timing]]:
+    waiting: queue.SimpleQueue[Place] = queue.SimpleQueue()
+    for number, table in enumerate(tables(chosen, quick=quick)):
+        for index in range(len(table.shapes)):
+            waiting.put((number, index))
+    timings: dict[Place, Timing] = {}
+
+    def keep_busy(worker: ProcessPoolExecutor) -> None:
+        with contextlib.suppress(queue.Empty):
+            while place := waiting.get_nowait():
+                worker.submit(_prepare, place).result()
+                timings[place] = functools.partial(_time_in, worker, place)
+
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max((os.cpu_count() or 1) // jobs, 1)))
+    start = functools.partial(_start, chosen, quick=quick)
+    context = multiprocessing.get_context("spawn")
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(ProcessPoolExecutor(1, context, start)) for _ in range(jobs)]
+        with ThreadPoolExecutor(jobs) as threads:
+            list(threads.map(keep_busy, workers))
+        yield timings
+
+
+def _time_in(worker: ProcessPoolExecutor, place: Place) -> dict[str, float]:
+    return worker.submit(_time, place).result()
+
+
+def _start(chosen: Sequence[str], *, quick: bool) -> None:
+    _tables.extend(tables(list(chosen), quick=quick))
+
+
+def _prepare(place: Place) -> None:
+    table = _tables[place[0]]
+    # PyTorch keeps cuDNN's choices for each thread, so the search is made again once the GPU is quiet.
+    with ThreadPoolExecutor(1) as thread:
+        _timings[place] = thread.submit(table.prepare, table.shapes[place[1]]).result()
+    torch.cuda.empty_cache()
+
+
+def _time(place: Place) -> dict[str, float]:
+    times = _timings.pop(place)()
+    torch.cuda.empty_cache()
+    return times
