@@ -15,7 +15,7 @@ ProductKind kind_of(const Definition& definition, const Variant& variant) {
           .ragged = product.ragged == Ragged::kNone   ? opforge::Ragged::kNone
                     : product.ragged == Ragged::kRows ? opforge::Ragged::kRows
                                                       : opforge::Ragged::kSum,
-          .gathers = !body.convolution && body.is_gathered(product.operands[0]),
+          .gathers = body.is_gathered(product.operands[0]),
           .is_listed = definition.signature.has_lists()};
 }
 

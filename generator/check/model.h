@@ -255,8 +255,6 @@ struct Body {
   }
 
   bool is_gathered(ValueId id) const { return values[beneath_views(id)].kind == Value::Kind::kGather; }
-
-  bool gathers_pixels() const { return convolution && is_gathered(values[product.value()].operands[0]); }
 };
 
 struct ValueType {

@@ -114,17 +114,14 @@ void check_pin(const Definition& definition, bool is_paired) {
     if (is_asked && std::ranges::none_of(definition.variants, holds_for))
       throw DescriptionError(options.spans.at(name), lack);
   };
-  const bool reaches_sm90 = !definition.body.gathers_pixels();
   const TileShape tile = {options.tile[0], options.tile[1]};
   const TileShape cluster = {options.cluster[0], options.cluster[1]};
   require("tile", tile.rows > 0, "no kernel of this op has this tile", [&](const ProductKind& kind) {
     if (options.is_batch_invariant && spreads_along_k(tile)) return false;
-    return std::ranges::any_of(kInstances, [&](const Instance& each) {
-      return (reaches_sm90 || each.family != Family::kSm90) && kind.has_tile(each, tile);
-    });
+    return std::ranges::any_of(kInstances, [&](const Instance& each) { return kind.has_tile(each, tile); });
   });
   require("cluster", cluster.area() > 1, "no kernel of this op runs in this cluster",
-          [&](const ProductKind& kind) { return reaches_sm90 && kind.can_run_in(cluster); });
+          [&](const ProductKind& kind) { return kind.can_run_in(cluster); });
   require("cluster", cluster.area() > 1 && tile.rows > 0, "no kernel of this op has this tile and runs in a cluster",
           [&](const ProductKind& kind) {
             return kind.can_run_in(cluster) && std::ranges::any_of(kInstances, [&](const Instance& each) {

@@ -27,8 +27,7 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
                                      : variant.precision == Precision::kFast ? " without promotion"
                                                                              : "";
   const Value& product = definition.body.values[*definition.body.product];
-  const bool has_sm90 =
-      kind_of(definition, variant).best_within(Family::kSm90) == Family::kSm90 && !definition.body.gathers_pixels();
+  const bool has_sm90 = kind_of(definition, variant).best_within(Family::kSm90) == Family::kSm90;
   return cat(definition.signature.has_lists()  ? "lists of "
              : product.ragged != Ragged::kNone ? "grouped "
                                                : "",

@@ -165,8 +165,7 @@ inline int64_t upper_corner(const Slide& slide, int positions) {
 // TMA's im2col mode has five-bit corners and tap offsets, and pads with nothing but zeros. It reads whole lines,
 // which would reach into the next group's channels.
 inline bool suits_im2col_copies(const ConvProblem& problem, int bytes) {
-  bool suits = problem.gather.data == nullptr && !problem.has_fill() &&
-               (problem.groups == 1 || int64_t{problem.terms[3]} * bytes % kLineBytes == 0);
+  bool suits = !problem.has_fill() && (problem.groups == 1 || int64_t{problem.terms[3]} * bytes % kLineBytes == 0);
   for (int axis = 0; axis < kSpatialAxes; ++axis) {
     const Slide& slide = problem.slides[axis];
     const auto in_reach = [](int64_t corner) { return corner >= -16 && corner <= 15; };

@@ -47,7 +47,7 @@ struct Grouped : Product {
   static constexpr Ragged kRagged = kAxis;
 };
 
-// A's rows are picked from a table.
+// A's rows, or an image's pixels, are picked from a table.
 template <typename Product>
 struct Gathered : Product {
   static constexpr bool kGathers = true;

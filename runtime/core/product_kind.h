@@ -46,10 +46,10 @@ struct ProductKind {
     return !promotes && !is_listed && ragged != Ragged::kSum;
   }
 
-  // On Hopper it is TMA that rounds to tf32, and it cannot gather.
+  // On Hopper it is TMA that rounds to tf32 and that reads patches, and it cannot gather.
   OPFORGE_HOST_DEVICE constexpr Family best_within(Family family) const {
     if (!on_tensor_cores) return Family::kSimt;
-    return family == Family::kSm90 && gathers && operand_bytes == 4 ? Family::kSm80 : family;
+    return family == Family::kSm90 && gathers && (operand_bytes == 4 || reads_patches) ? Family::kSm80 : family;
   }
 
   // On Hopper. Only a plain matrix can be the A that two blocks share.

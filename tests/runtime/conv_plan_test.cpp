@@ -38,6 +38,12 @@ TEST_CASE("an ordinary channels-last layer is one launch", "[runtime]") {
   CHECK(ordinary.gemm.workspace_bytes == 0);
 }
 
+TEST_CASE("gathered pixels have no kernel that needs TMA", "[runtime]") {
+  constexpr ProductKind kGathered = ProductKind::of<Gathered<PatchProduct<float16, float16>>>();
+  CHECK_FALSE(kGathered.is_built_with(kMainInstance));
+  CHECK(plan_conv(layer(128, 128, 3), {kGathered, kHopper, {}}).gemm.kernel.family == Family::kSm80);
+}
+
 TEST_CASE("a phase that no tap reaches stays on the best family, and needs no workspace", "[runtime]") {
   ConvProblem problem = layer(128, 128, 1);
   problem.terms[1] = 0;
