@@ -76,8 +76,9 @@ def prepare_product(case: Case, shape: list[int], *, compiles: bool) -> Timing:
 
     def timing() -> dict[str, float]:
         sets = rotating_inputs(functools.partial(case.make, *shape))
+        op = checked_op(case.library, case.op, sets[0])
         set_up_peers(tf32=case.tf32)
-        return time_rivals({"ours": checked_op(case.library, case.op, sets[0]), **peers}, sets)
+        return time_rivals({"ours": op, **peers}, sets)
 
     return timing
 
@@ -86,6 +87,8 @@ def prepare_convolution(case: Pass, group: str, shape: list[int], *, compiles: b
     layer = Layer(group == "depthwise", *shape)
     load("conv")
     set_up_peers(tf32=False)
+    # Float16 ignores this, but PyTorch keeps cuDNN's choices under it. So it searches again once the GPU is quiet.
+    torch.backends.cudnn.allow_tf32 = True
     peers = peers_of(functools.partial(case.peer, layer), layer.make_tensors(), compiles=compiles)
 
     def timing() -> dict[str, float]:

@@ -51,9 +51,7 @@ def _start(chosen: Sequence[str], *, quick: bool) -> None:
 
 def _prepare(place: Place) -> None:
     table = _tables[place[0]]
-    # PyTorch keeps cuDNN's choices for each thread, so the search is made again once the GPU is quiet.
-    with ThreadPoolExecutor(1) as thread:
-        _timings[place] = thread.submit(table.prepare, table.shapes[place[1]]).result()
+    _timings[place] = table.prepare(table.shapes[place[1]])
     torch.cuda.empty_cache()
 
 
