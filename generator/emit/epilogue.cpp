@@ -177,6 +177,7 @@ class EpilogueWriter {
                                        : variant_.precision == Precision::kFast ? ", Precision::kFast"
                                                                                 : "";
     std::string type = cat(product, '<', a, ", ", b, precision, '>');
+    if (convolution && !convolution->groups.is_one()) type = cat("InChannelGroups<", type, '>');
     if (fusion_.gather) type = cat("Gathered<", type, '>');
     if (fusion_.offsets)
       type = cat("Grouped<", type, ", Ragged::k", fusion_.ragged == Ragged::kRows ? "Rows>" : "Sum>");

@@ -63,6 +63,7 @@ struct Listed : Product {
 template <typename Left, typename Right, Precision kPrecision = Precision::kDefault>
 struct PatchProduct : MatrixProduct<Left, Right, kPrecision> {
   static constexpr bool kReadsPatches = true;
+  static constexpr bool kHasChannelGroups = false;
 };
 
 // A filter's gradient. It sums across pixels, so both operands are transposed, which takes 16-bit elements.
@@ -70,6 +71,12 @@ template <typename Left, typename Right, Precision kPrecision = Precision::kDefa
 struct FilterGradient : PatchProduct<Left, Right, kPrecision> {
   static constexpr bool kOnTensorCores = sizeof(Left) == 2;
   static constexpr bool kSumsPositions = true;
+};
+
+// A convolution whose `groups` may be more than 1. Only it is built with the kernels for small groups.
+template <typename Product>
+struct InChannelGroups : Product {
+  static constexpr bool kHasChannelGroups = true;
 };
 
 template <typename T, bool kVariesByRow, bool kVariesByColumn>

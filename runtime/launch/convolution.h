@@ -181,19 +181,11 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const ConvProble
   const GemmTask<Epilogue> task = detail::make_task(
       plan.shape, plan.gemm, output_of(epilogue, plan.writing, plan.term_extents, last_writers), workspace);
   const detail::PatchSource<Product> a = {plan, {patches_of(plan.reading, plan.channel_pitch), fill}, fill_chunk};
-  switch (plan.method) {
-    case ConvMethod::kTiles:
-      detail::launch_main(launcher, plan.gemm, a, task);
-      break;
-    case ConvMethod::kWindow:
-      detail::launch_window(launcher, plan, a.matrix, task);
-      break;
-    case ConvMethod::kDepthwise:
-      detail::launch_depthwise(launcher, plan, a.matrix, task);
-      break;
-    case ConvMethod::kDirect:
-      detail::launch_direct(launcher, a.matrix, plan.gemm.b.matrix, task);
-      break;
+  if (plan.method == ConvMethod::kTiles) detail::launch_main(launcher, plan.gemm, a, task);
+  if (plan.method == ConvMethod::kWindow) detail::launch_window(launcher, plan, a.matrix, task);
+  if constexpr (Product::kHasChannelGroups) {
+    if (plan.method == ConvMethod::kDepthwise) detail::launch_depthwise(launcher, plan, a.matrix, task);
+    if (plan.method == ConvMethod::kDirect) detail::launch_direct(launcher, a.matrix, plan.gemm.b.matrix, task);
   }
   detail::launch_reduction(launcher, task);
 }

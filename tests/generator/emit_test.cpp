@@ -119,6 +119,19 @@ TEST_CASE("no two sources share a stem, and no library would replace PyTorch", "
   CHECK(contains(diagnose(text, "Torch_"), "is taken"));
 }
 
+TEST_CASE("a convolution is built for groups of channels only if it may have several", "[generator]") {
+  const auto has_groups = [](const std::string& groups) {
+    const std::string text =
+        "def f(x: float16[N, C, H, W], w: float16[K, D, R, S], g: int) -> float16:\n"
+        "    return conv2d(x, w" +
+        groups + ")";
+    return contains(generate(text).at("f_epilogue.h"), "InChannelGroups<PatchProduct<");
+  };
+  CHECK_FALSE(has_groups(""));
+  CHECK_FALSE(has_groups(", groups=1"));
+  for (const char* groups : {", groups=2", ", groups=g", ", groups=C"}) CHECK(has_groups(groups));
+}
+
 TEST_CASE("a template indents a block, and drops an empty one", "[generator]") {
   CHECK(substitute("a {{x}}\n  {{block}}\n  {{none}}\nb{{{x}}}\n",
                    {{"x", "{{none}}"}, {"block", "1\n\n2"}, {"none", ""}}) == "a {{none}}\n  1\n\n  2\nb{{{none}}}\n");

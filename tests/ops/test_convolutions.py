@@ -38,6 +38,8 @@ def test_few_channels_in_every_operand_width_and_rank(on, channels):
     on.check("windows.volume", x, on.random(float16, 40, channels, 3, 3, 2), [2, 1, 1], 1)
     x, w = on.random(float8_e4m3fn, 3, channels, 700), on.random(float8_e4m3fn, 72, channels, 37)
     on.check("windows.same", x, w, on.random(float32, 3, 72, 1), 2)
+    depthwise = on.random(float8_e4m3fn, channels, 1, 5)
+    on.check("windows.same", x, depthwise, on.random(float32, 3, channels, 1), 1, channels)
     x = last(on.random(uint8, 2, channels, 31, 45))
     on.check("windows.zero_point", x, on.random(int8, 13, channels, 3, 5), 128)
     x, w = last(on.random(float32, 2, channels, 30, 15)), on.random(float32, channels, 24, 4, 5)

@@ -51,7 +51,8 @@ def test_instructions_and_registers(tmp_path, nvcc, instance, architecture):
     assert "Performance Loss" not in done.stderr  # how ptxas says that it serialised wgmma
 
 
-def test_the_depthwise_kernels_compile_for_fp8(tmp_path, nvcc):
-    _generator.generate(DESCRIPTIONS["windows"], "stable", tmp_path)
-    subprocess.run([nvcc, "-std=c++17", "-arch=sm_89", "-ptx", "same_kernel.cu"], cwd=tmp_path, check=True)
-    assert len(re.findall(r"\.entry \S*depthwise", (tmp_path / "same_kernel.ptx").read_text())) == 3
+@pytest.mark.parametrize(("library", "op", "count"), [("windows", "same", 3), ("conv", "conv2d_int8", 0)])
+def test_an_eight_bit_convolution_has_depthwise_kernels_if_it_takes_groups(tmp_path, nvcc, library, op, count):
+    _generator.generate(DESCRIPTIONS[library], "stable", tmp_path)
+    subprocess.run([nvcc, "-std=c++17", "-arch=sm_89", "-ptx", f"{op}_kernel.cu"], cwd=tmp_path, check=True)
+    assert len(re.findall(r"\.entry \S*depthwise", (tmp_path / f"{op}_kernel.ptx").read_text())) == count
