@@ -85,6 +85,18 @@ def on_each(request, binding, monkeypatch):
     return Bench(binding, "cpu" if request.param == "cpu" else "cuda")
 
 
+@pytest.fixture
+def hopper():
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("needs Hopper")
+
+
+@pytest.fixture
+def mma_sync():
+    if torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("needs mma.sync")
+
+
 def _force(family, monkeypatch):
     major = torch.cuda.get_device_capability()[0]
     if major < LEAST_CAPABILITY.get(family, 0) or (family == "sm90" and major != 9):

@@ -55,6 +55,11 @@ class Bench:
         assert fault is None, fault
 
 
+def last(tensor):
+    """With the channels innermost."""
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 def refused(message):
     return pytest.raises(RuntimeError, match=re.escape(message))
 

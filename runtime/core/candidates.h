@@ -113,6 +113,8 @@ inline bool is_worth_weighing(const GemmShape& shape, const ProductKind& kind, c
   return !is_fine_width(kernel.tile.columns) || 2 * count_tiles(shape, kind, kernel) > gpu.multiprocessors;
 }
 
+constexpr int kLeastSplitSteps = 8;
+
 inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                                               const Tuning& tuning) {
   std::vector<Candidate> candidates;
@@ -125,10 +127,18 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
     };
     if (tuning.pin.splits > 0) return add(smaller(tuning.pin.splits, most));
     // Split K as far as it takes to give every multiprocessor a block, or half as far.
-    const int filling = smaller(gpu.multiprocessors / count_tiles(workload.shape, kind, kernel), most);
+    const int tiles = count_tiles(workload.shape, kind, kernel);
+    const int filling = smaller(gpu.multiprocessors / tiles, most);
     add(1);
     if (filling > 1) add(filling);
     if (filling > 3) add(filling / 2);
+    if (kernel.family == Family::kSm90 || spreads_along_k(kernel.tile)) return;
+    // Slower tiles can afford further splits, which even out the multiprocessors' shares.
+    int last = larger(filling, 1);
+    for (const int blocks_each : {2, 3, 4, 6, 8}) {
+      const int splits = smaller(blocks_each * gpu.multiprocessors / tiles, most / kLeastSplitSteps);
+      if (splits > last) add(last = splits);
+    }
   };
   for_each_kernel(workload.family, workload, kind, gpu, [&](const KernelChoice& kernel) {
     if (kernel.tile == tuning.pin.tile || is_worth_weighing(workload.shape, kind, gpu, kernel)) add_splits_of(kernel);
@@ -137,8 +147,9 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
 
   if (suits_dot_kernel(workload.shape, kind)) add_splits_of({Family::kSimt, kDotTile});
   if (suits_thin_kernel(workload, kind)) add_splits_of({Family::kSm80, kThinTile});
-  // Repacking costs a launch, which a tiny product does not earn back.
-  if (workload.repacks) for_each_kernel(Family::kSimt, workload, kind, gpu, add_splits_of);
+  // A product that is tiny, or has few rows, does not earn back its repacking.
+  if (workload.sm80_reads_in_place) for_each_kernel(Family::kSm80, workload, kind, gpu, add_splits_of);
+  if (workload.repacked_rows > 0) for_each_kernel(Family::kSimt, workload, kind, gpu, add_splits_of);
   return candidates;
 }
 

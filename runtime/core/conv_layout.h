@@ -118,6 +118,20 @@ inline void finish_problem(const ConvCall& call, ConvProblem& problem) {
   }
 }
 
+// Where filters lie side by side along the width, each tap there is a phase. If channels are innermost everywhere, the
+// taps' channels can pass for the columns of a single phase.
+inline bool can_join_phases(const ConvCall& call) {
+  const Geometry& geometry = call.geometry;
+  const Geometry::Axis& width = geometry.axes[kSpatialAxes - 1];
+  const auto has_dense_pixels = [&](const ConvView& view) {
+    return view.data == nullptr || view.strides[4] == geometry.channels * view.strides[1];
+  };
+  return width.filter == width.stride && width.dilation == 1 && width.padding_before == 0 &&
+         width.image == width.output * width.stride && geometry.groups == 1 &&
+         geometry.channels <= kMaxSpatialSize / width.stride && has_dense_pixels(call.b) &&
+         std::all_of(call.results.begin(), call.results.end(), has_dense_pixels);
+}
+
 template <typename Visit>
 void for_each_phase(const ConvCall& call, const ConvProblem& problem, int axis, const Visit& visit) {
   if (axis == kSpatialAxes) {
@@ -126,8 +140,10 @@ void for_each_phase(const ConvCall& call, const ConvProblem& problem, int axis, 
     return visit(whole);
   }
   const Geometry::Axis& own = call.geometry.axes[axis];
-  for (int64_t phase = 0; phase < smaller(own.stride, own.image); ++phase) {
+  const bool joins = axis == kSpatialAxes - 1 && can_join_phases(call);
+  for (int64_t phase = 0; phase < (joins ? 1 : smaller(own.stride, own.image)); ++phase) {
     ConvCall part = call;
+    if (joins) part.geometry.channels *= own.stride;
     ConvProblem narrowed = problem;
     narrowed.is_later_phase |= phase > 0;
     select_phase(part, narrowed, axis, phase);

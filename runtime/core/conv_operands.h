@@ -5,6 +5,7 @@
 #include "conv_problem.h"
 #include "depthwise_layout.h"
 #include "gemm_plan.h"
+#include "narrow_layout.h"
 #include "window_layout.h"
 
 #include <utility>
@@ -34,6 +35,7 @@ struct PackPlan {
 enum class ConvMethod {
   kTiles,  // a product's main kernel
   kWindow,
+  kNarrow,
   kDepthwise,
   kDirect,  // for other groups that are too small for a tile
 };
@@ -48,6 +50,8 @@ struct ConvPlan {
   GemmShape shape;
   ConvMethod method = ConvMethod::kTiles;
   window::Layout window;
+  narrow::Layout narrow;
+  int merged_groups = 1;  // of a filter's gradient, in each group that is multiplied
   depthwise::Layout depthwise;
   GemmPlan gemm;
   PackPlan image;
@@ -113,9 +117,8 @@ inline void pair_rows_of_result(ConvProblem& problem) {
   for (Laid& tensor : problem.further) reorder(tensor);
 }
 
-inline void plan_image(ConvPlan& plan, const ConvProblem& problem, int bytes, const Fold& fold) {
+inline void plan_packed_image(ConvPlan& plan, const ConvProblem& problem, int bytes, const Fold& fold) {
   const bool folds = fold.channels > 0;
-  if (!folds && has_aligned_pixels(problem, bytes)) return;
   const Laid& image = problem.image;
   const int channels = problem.terms[3];
   PackPlan& pack = plan.image;
@@ -162,18 +165,30 @@ inline int64_t upper_corner(const Slide& slide, int positions) {
   return int64_t{positions - 1} * slide.stride - slide.padding - (slide.size - 1);
 }
 
-// TMA's im2col mode has five-bit corners and tap offsets, and pads with nothing but zeros. It reads whole lines,
-// which would reach into the next group's channels.
-inline bool suits_im2col_copies(const ConvProblem& problem, int bytes) {
-  bool suits = !problem.has_fill() && (problem.groups == 1 || int64_t{problem.terms[3]} * bytes % kLineBytes == 0);
+// Whether TMA's corners and tap offsets could have so few bits.
+inline bool is_in_reach(const ConvProblem& problem, int bits) {
+  const int range = 1 << bits;
+  const auto fits = [&](int64_t corner) { return corner >= -range / 2 && corner < range / 2; };
   for (int axis = 0; axis < kSpatialAxes; ++axis) {
     const Slide& slide = problem.slides[axis];
-    const auto in_reach = [](int64_t corner) { return corner >= -16 && corner <= 15; };
-    suits = suits && slide.stride <= 8 && in_reach(-slide.padding) &&
-            in_reach(upper_corner(slide, problem.positions[axis + 1])) &&
-            (problem.terms[axis] - 1) * slide.dilation <= 31;
+    if (slide.stride > 8 || !fits(-slide.padding) || !fits(upper_corner(slide, problem.positions[axis + 1])) ||
+        (problem.terms[axis] - 1) * slide.dilation >= range) {
+      return false;
+    }
   }
-  return suits;
+  return true;
+}
+
+// A map without depth has more bits for the other axes, but is no faster.
+inline bool needs_flat_map(const ConvProblem& problem) { return !is_in_reach(problem, 5); }
+
+// TMA's im2col mode pads with nothing but zeros. It reads whole lines, which would reach into the next group's
+// channels.
+inline bool suits_im2col_copies(const ConvProblem& problem, int bytes) {
+  const bool is_flat = problem.slides[0].size == 1 && problem.slides[0].padding == 0 && problem.positions[1] == 1 &&
+                       problem.terms[0] == 1;
+  return !problem.has_fill() && (problem.groups == 1 || int64_t{problem.terms[3]} * bytes % kLineBytes == 0) &&
+         is_in_reach(problem, is_flat ? 8 : 5);
 }
 
 // TMA can read a channels-last filter where it lies, tap by tap, and backwards or transposed for an input gradient.
@@ -187,7 +202,7 @@ inline bool plan_b_by_taps(ConvPlan& plan, const ConvProblem& problem, int bytes
   const int64_t lowest = plan.reverses_taps ? down * (problem.terms[1] - 1) + across * (problem.terms[2] - 1) : 0;
   const Matrix tap = {static_cast<char*>(b.data) + lowest * bytes, b.channel_stride, b.strides[3], sign * down,
                       sign * across};
-  plan.gemm.b = examine_operand(tap, problem.columns, problem.terms[3], bytes);
+  plan.gemm.b = examine_operand(tap, problem.columns, problem.terms[3], bytes, bytes == 2);
   plan.b_by_taps = !plan.gemm.b.repacked;
   return plan.b_by_taps;
 }
@@ -204,7 +219,8 @@ inline void plan_b(ConvPlan& plan, const ConvProblem& problem, int bytes, bool s
   const bool has_layout = !is_direct || sums_positions;  // the direct kernel wants its columns side by side
   if (has_layout && count_of(extents) == count_of(sizes) &&
       find_single_stride(b.strides, extents, matrix.column_stride)) {
-    plan.gemm.b = on_tensor_cores ? examine_operand(matrix, problem.columns, plan.shape.k, bytes) : OperandPlan{matrix};
+    plan.gemm.b = on_tensor_cores ? examine_operand(matrix, problem.columns, plan.shape.k, bytes, bytes == 2)
+                                  : OperandPlan{matrix};
     if (!plan.gemm.b.repacked) return;
   }
 
@@ -230,6 +246,33 @@ inline void plan_b(ConvPlan& plan, const ConvProblem& problem, int bytes, bool s
   plan.gemm.b = {{nullptr, pack.stride_of(group_axis + 1), pack.stride_of(first_summed + 3), 0,
                   problem.groups > 1 ? pack.stride_of(group_axis) : 0},
                  sums_positions};
+}
+
+// The narrow kernel loads its filters along whichever axis is dense. Many single elements would cost more than a pack.
+inline narrow::Piece plan_filter_pieces(ConvPlan& plan, const ConvProblem& problem, int bytes) {
+  constexpr int kMostSingleElements = 40;  // of a filter
+  const int chunk = narrow::kChunkBytes / bytes;
+  const int* terms = problem.terms;
+  Laid& b = plan.writing.b;
+  const bool has_whole_chunks = terms[3] % chunk == 0;
+  const Laid by_column = {b.data, {b.channel_stride, b.strides[0], b.strides[1], b.strides[2]}};
+  const int sizes[4] = {problem.columns, terms[0], terms[1], terms[2]};
+  if (has_whole_chunks && b.group_stride % chunk == 0 && has_vector_runs(by_column, b.strides[3], sizes, chunk, bytes))
+    return {chunk, 1};
+  constexpr int kColumns = narrow::kPieceColumns;
+  if ((problem.columns | b.group_stride) % kColumns == 0 &&
+      has_vector_runs(b, b.channel_stride, terms, kColumns, bytes))
+    return {1, kColumns};
+  if (count_of(terms) <= kMostSingleElements || (!has_whole_chunks && problem.groups > 1)) return {};
+
+  PackPlan& pack = plan.b;
+  pack = {true, b.data};
+  pack.axes[0] = {problem.groups, problem.groups, b.group_stride};
+  pack.axes[1] = {problem.columns, problem.columns, b.channel_stride};
+  for (int axis = 0; axis < 4; ++axis) pack.axes[2 + axis] = {terms[axis], terms[axis], b.strides[axis]};
+  pack.axes[5].extent = round_up(terms[3], chunk);
+  b = {nullptr, {pack.stride_of(2), pack.stride_of(3), pack.stride_of(4), 1}, pack.stride_of(1), pack.stride_of(0)};
+  return {chunk, 1};
 }
 
 // The depthwise kernels read vectors of channels, which here are the groups.

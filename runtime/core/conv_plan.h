@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv_operands.h"
+#include "narrow_plan.h"
 #include "window_plan.h"
 
 #include <algorithm>
@@ -24,15 +25,65 @@ inline void plan_window(ConvPlan& plan, const window::Layout& layout, const Gpu&
   plan.gemm.blocks = smaller(layout.tile_count, gpu.multiprocessors * window::kBlocksPerMultiprocessor);
 }
 
-// A run's pixel coordinates must fit an int, and so must the elements of one packed image or gradient.
-inline bool suits_depthwise_kernels(const ConvProblem& problem) {
-  const int channels = round_up(problem.groups, depthwise::kChannels);
-  if (problem.slides[2].stride > 2 * kMaxSpatialSize / (depthwise::kRunPositions + depthwise::kLongSegment))
-    return false;
+// An int must count the elements of one packed image or gradient.
+inline bool fits_packs(const ConvProblem& problem, int64_t channels, int64_t columns) {
   double pixels = 1;
   for (const Slide& slide : problem.slides) pixels *= slide.size;
   const double positions = 1.0 * problem.positions[1] * problem.positions[2] * problem.positions[3];
-  return larger(pixels, positions) * channels <= INT32_MAX;
+  return larger(pixels * static_cast<double>(channels), positions * static_cast<double>(columns)) <= INT32_MAX;
+}
+
+inline bool can_pack_all_groups(const ConvProblem& problem) {
+  const auto padded = [&](int64_t each) { return problem.groups * round_up<int64_t>(each, narrow::kChunkBytes); };
+  return fits_packs(problem, padded(problem.terms[3]), padded(problem.columns));
+}
+
+// A forced family, or a pin, asks for a tile.
+inline std::optional<narrow::Tiling> choose_narrow_tiling(const ConvProblem& problem, const Chooser& chooser) {
+  const int bytes = chooser.kind.operand_bytes;
+  const Tuning& tuning = chooser.tuning;
+  const bool is_pinned = tuning.pin.tile.rows + tuning.pin.cluster.rows + tuning.pin.splits > 0;
+  if (!chooser.kind.has_narrow_kernel() || chooser.gpu.forced_family || is_pinned || problem.has_fill() ||
+      !narrow::pays(problem, bytes, tuning.is_batch_invariant) || !can_pack_all_groups(problem)) {
+    return {};
+  }
+  return narrow::choose_tiling(problem, bytes, chooser.gpu);
+}
+
+// The groups become the columns of a single product.
+inline void plan_narrow(ConvPlan& plan, const ConvProblem& problem, const narrow::Tiling& tiling, int bytes) {
+  plan.method = ConvMethod::kNarrow;
+  plan.reading = plan.writing = merge_groups(problem, problem.groups);
+  if (plan.writing.terms[3] % (narrow::kChunkBytes / bytes) != 0 || !has_aligned_pixels(plan.writing, bytes))
+    plan_packed_image(plan, plan.writing, bytes, {});
+  plan.writing.b = problem.b;
+  plan.narrow = narrow::lay_out(problem, tiling, plan_filter_pieces(plan, problem, bytes));
+  plan.shape = shape_of(plan.writing, plan.term_extents, false);
+  plan.gemm.blocks = plan.narrow.blocks_of_part * plan.narrow.all_parts.value();
+}
+
+// A filter's gradient multiplies small groups together, until their channels fill whole lines, and keeps the sums
+// that stay within a group.
+inline int count_merged_groups(const ConvProblem& problem, const ProductKind& kind) {
+  constexpr int64_t kMostChannels = 256;
+  constexpr double kMostSums = 1 << 26;
+  const int64_t channels = problem.terms[3];
+  for (int count = 1; count <= problem.groups && count * channels <= kMostChannels; ++count) {
+    if (problem.groups % count != 0 ||
+        (count < problem.groups && count * channels * kind.operand_bytes % kLineBytes != 0))
+      continue;
+    const double sums = 1.0 * count * problem.groups * problem.columns * static_cast<double>(count_of(problem.terms));
+    return sums <= kMostSums && can_pack_all_groups(problem) ? count : 1;
+  }
+  return 1;
+}
+
+// A run's pixel coordinates must fit an int.
+inline bool suits_depthwise_kernels(const ConvProblem& problem) {
+  const int channels = round_up(problem.groups, depthwise::kChannels);
+  return problem.groups > 1 && problem.terms[3] == 1 && problem.columns == 1 &&
+         problem.slides[2].stride <= 2 * kMaxSpatialSize / (depthwise::kRunPositions + depthwise::kLongSegment) &&
+         fits_packs(problem, channels, channels);
 }
 
 // A longer walk has fewer starts to pay for, and a shorter one evens out the waves. The blocks fill whole ones.
@@ -81,7 +132,8 @@ inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser
   const ProductKind& kind = chooser.kind;
   const int bytes = kind.operand_bytes;
   const Fold fold = family == Family::kSimt ? Fold() : choose_fold(problem, kind);
-  if (family != Family::kSimt) plan_image(plan, problem, bytes, fold);
+  if (family != Family::kSimt && (fold.channels > 0 || !has_aligned_pixels(problem, bytes)))
+    plan_packed_image(plan, problem, bytes, fold);
   if (family == Family::kSm90 && !suits_im2col_copies(plan.reading, bytes)) family = Family::kSm80;
 
   // TMA reads a tap in whole lines, and cp.async in 16 bytes.
@@ -97,8 +149,17 @@ inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser
   plan.shape = shape_of(problem, plan.term_extents, kind.sums_positions);
   const bool transposes_b = bytes == 2 && problem.b.channel_stride == 1 && problem.columns > 1;
   plan.gemm =
-      schedule_kernel(plan.shape, kind, chooser.gpu, chooser.choose({plan.shape, family, false, false, transposes_b}));
+      schedule_kernel(plan.shape, kind, chooser.gpu, chooser.choose({plan.shape, family, 0, false, transposes_b}));
   plan_b(plan, plan.writing, bytes, kind.sums_positions, family != Family::kSimt);
+}
+
+inline void plan_merged_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser& chooser, Family family,
+                              int count) {
+  const ConvProblem merged = merge_groups(problem, count);
+  plan.reading = plan.writing = merged;
+  plan.merged_groups = count;
+  plan_tiles(plan, merged, chooser, family);
+  plan.gemm.leaves_partials = true;
 }
 
 // The pixels of an input gradient that no tap reaches can be most of it. Hopper's kernel stores them fastest.
@@ -138,15 +199,21 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const Chooser& chooser) {
   const bool only_stores = has_no_taps && family == Family::kSm90;
   if (is_empty) family = Family::kSimt;
   const int64_t group_size = int64_t{problem.terms[3]} * problem.columns;
-  const bool may_use_window = family != Family::kSimt && !kind.sums_positions && !is_indexed;
+  const bool is_dense_on_tensor_cores = family != Family::kSimt && !is_indexed;
+  const bool may_use_window = is_dense_on_tensor_cores && !kind.sums_positions;
+  const bool may_merge = is_dense_on_tensor_cores && kind.sums_positions;
+  const int bytes = kind.operand_bytes;
 
   if (only_stores) {
     detail::plan_empty_sum(plan, chooser);
-  } else if (const auto layout = may_use_window ? window::choose_layout(problem, kind.operand_bytes) : std::nullopt) {
+  } else if (const auto layout = may_use_window ? window::choose_layout(problem, bytes, gpu) : std::nullopt) {
     detail::plan_window(plan, *layout, gpu);
-  } else if (problem.groups > 1 && group_size == 1 && !is_indexed && !is_empty &&
-             detail::suits_depthwise_kernels(problem)) {
+  } else if (!is_indexed && !is_empty && detail::suits_depthwise_kernels(problem)) {
     detail::plan_depthwise(plan, problem, kind, gpu);
+  } else if (const auto tiling = may_use_window ? detail::choose_narrow_tiling(problem, chooser) : std::nullopt) {
+    detail::plan_narrow(plan, problem, *tiling, bytes);
+  } else if (const int count = may_merge ? detail::count_merged_groups(problem, kind) : 1; count > 1) {
+    detail::plan_merged_tiles(plan, problem, chooser, family, count);
   } else if (problem.groups > 1 && group_size <= kLargestDirectGroup) {
     detail::plan_direct(plan, kind, gpu);
   } else {

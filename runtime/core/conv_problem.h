@@ -33,6 +33,17 @@ struct ConvProblem {
   }
 };
 
+// Takes each `count` groups for one, as if their filters had each other's channels too.
+inline ConvProblem merge_groups(ConvProblem problem, int count) {
+  problem.groups /= count;
+  problem.terms[3] *= count;
+  problem.columns *= count;
+  const int64_t factor = problem.groups > 1 ? count : 0;
+  for (Laid* tensor : {&problem.image, &problem.b, &problem.out}) tensor->group_stride *= factor;
+  for (Laid& tensor : problem.further) tensor.group_stride *= factor;
+  return problem;
+}
+
 // The product of four extents.
 inline int64_t count_of(const int* extents) { return int64_t{extents[0]} * extents[1] * extents[2] * extents[3]; }
 

@@ -14,12 +14,17 @@ namespace opforge OPFORGE_HIDDEN {
 struct Workload {
   GemmShape shape;
   Family family = Family::kSimt;
-  bool repacks = false;  // for any family but simt
+  int64_t repacked_rows = 0;  // of all operands, for that family
   bool transposes_a = false;
   bool transposes_b = false;
   bool straddles_lines = false;  // rows that do not start on a cache line make every load touch two
   dot::Spacing spacing = dot::Spacing::kStrided;
   int result_pitch = shape.n;  // of the whole result, even where the shape is a body's or a tail's
+  bool sm80_reads_in_place = false;
+
+  bool repacks_for(Family other) const {
+    return repacked_rows > 0 && other != Family::kSimt && !(other == Family::kSm80 && sm80_reads_in_place);
+  }
 };
 
 namespace detail {
@@ -62,31 +67,42 @@ inline double weigh_cluster(const GemmShape& shape, const ProductKind& kind, Til
   return 1 + 0.6 * larger(1 - shared_to_other, 0.0);
 }
 
-// A step is bound by its multiplications, by the lines that one multiprocessor can take in, by the lines that L2 can
-// give them all, or by the time that it takes to ask for their boxes.
+// On Hopper, a step is bound by its multiplications, by the lines that one multiprocessor can take in, by the lines
+// that L2 can give them all, or by the time that it takes to ask for their boxes.
 inline double estimate_step(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
                             double waves) {
   const TileShape tile = kernel.tile;
   const int m = workload.shape.m;
   const double area = tile.area();
-  if (kernel.family != Family::kSm90) return area / (kernel.family == Family::kSm80 ? 14 : 5) + 290;
-
   const bool promotes_alone = kind.promotes && tile.rows == kGroupRows;
   const double multiplying = area / 32 + 56 + (promotes_alone ? 160 * ceil_div(tile.columns, kMostPromotedColumns) : 0);
   const double a_lines = kind.reads_patches ? 1.3 * tile.rows : smaller(tile.rows, round_up(m, 8));
   const double b_lines = workload.transposes_b ? round_up(tile.columns, kPanelLines) : tile.columns;
-  const double taking = 1.9 * (a_lines + b_lines);
+  const double b_cost = workload.transposes_b && tile.columns % kPanelLines != 0 ? 1.5 : 1;  // starting within a line
+  const double taking = 1.9 * (a_lines + b_cost * b_lines);
   const double line_cycles = workload.straddles_lines ? 3.6 : kind.reads_patches ? 1.4 : 2;
-  const double giving = (a_lines / kernel.cluster.columns + b_lines / kernel.cluster.rows) * smaller(waves, 1.0) *
-                        line_cycles * weigh_cluster(workload.shape, kind, kernel.cluster, waves);
+  const double giving = (a_lines / kernel.cluster.columns + b_cost * b_lines / kernel.cluster.rows) *
+                        smaller(waves, 1.0) * line_cycles * weigh_cluster(workload.shape, kind, kernel.cluster, waves);
   const double boxes = workload.transposes_b ? larger(b_lines / kPanelLines / kernel.cluster.rows, 1.0) : 1;
   return soft_maximum({multiplying, taking, giving, 100 + 110 * boxes});
 }
 
+// The other families' blocks share a multiprocessor's time. One simt block has too few warps to use all of it, and the
+// large ones run in pairs.
+inline double estimate_sharing(const ProductKind& kind, const KernelChoice& kernel, double waves, double steps) {
+  const double area = kernel.tile.area();
+  const double blocks = std::ceil(waves);
+  if (kernel.family == Family::kSm80) return blocks * (steps * (area / 13.7 + 330) + 0.1 * area) + 800;
+  const bool is_large = kernel.tile.rows == kernel.tile.columns;
+  const double shares = blocks == 1 ? (is_large ? 1.65 : 1.45) : is_large ? 2 * std::ceil(blocks / 2) : blocks;
+  const double step = (area / 7.3 + 290) * (kind.is_float ? 1 : 2.25);  // bytes are loaded one by one
+  return shares * (steps * step + 0.16 * area) + 1600;
+}
+
 inline double estimate_computing(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
                                  double waves, double steps) {
+  if (kernel.family != Family::kSm90) return estimate_sharing(kind, kernel, waves, steps);
   const TileShape tile = kernel.tile;
-  const bool is_sm90 = kernel.family == Family::kSm90;
   const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1600;
   constexpr int kResultBytes = 2;  // the usual
   const bool cuts_a_box = tile.columns * kResultBytes % store_line_bytes(tile.rows) != 0;
@@ -100,7 +116,7 @@ inline double estimate_computing(const Workload& workload, const ProductKind& ki
   const double rounds = waves <= 1 ? 1 : 0.8 * whole_waves + 0.2 * waves;
 
   // Turns are favoured a little: they also hide the epilogue's arithmetic, of which the model knows nothing.
-  const bool takes_turns = is_sm90 && tile.rows == kGroupRows;
+  const bool takes_turns = tile.rows == kGroupRows;
   return takes_turns ? rounds * larger(looping - 300, finishing) + 1.8 * finishing : rounds * (looping + finishing);
 }
 
@@ -131,7 +147,8 @@ inline double estimate_dot(const Workload& workload, const ProductKind& kind, co
   const double waiting = 600 * std::ceil(blocks * layout.warps / dot::kResidentWarps) *
                          ceil_div(layout.runs, layout.warps * dot::pieces_in_flight(kind.operand_bytes));
   const double reading = count_operand_bytes(shape, kind, kernel) / (10 * gpu.multiprocessors);
-  return 2000 + soft_maximum({issuing, waiting, reading}) + estimate_small_reduction(kernel.splits);
+  const double scattering = workload.spacing == dot::Spacing::kStrided ? 1.5 : 1;
+  return 2000 + scattering * soft_maximum({issuing, waiting, reading}) + estimate_small_reduction(kernel.splits);
 }
 
 inline int count_thin_warps(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
@@ -174,7 +191,9 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
 
   // Blocks start early only on multiprocessors that the kernel before leaves free, and the next is often its like.
   const double starting = (waves > 0.5 ? 1000 : 0) + 1000 * (kernel.cluster.area() - 1);
-  const double repacking = workload.repacks && kernel.family != Family::kSimt ? 3500 : 0;
+  const double repacked_bytes =
+      static_cast<double>(workload.repacked_rows) * static_cast<double>(shape.k) * kind.operand_bytes;
+  const double repacking = workload.repacks_for(kernel.family) ? 2000 + repacked_bytes / (9 * multiprocessors) : 0;
   return soft_maximum({computing, count_operand_bytes(shape, kind, kernel) / (13 * multiprocessors)}) + starting +
          reducing + repacking;
 }
@@ -197,7 +216,7 @@ inline double estimate_with_tail(Workload workload, const ProductKind& kind, con
                                  const Tail& tail) {
   const KernelChoice kernel = {Family::kSm90, tail.tile};
   workload.shape = tail.cut_from(workload.shape);
-  workload.repacks = false;
+  workload.repacked_rows = 0;
   const double cycles = estimate_cycles(workload, kind, gpu, kernel);
   const double waves = 1.0 * count_tiles(workload.shape, kind, kernel) / gpu.multiprocessors;
   const double hidden = smaller(body.idle / (cycles * smaller(waves, 1.0)), 1.0);

@@ -22,6 +22,7 @@ struct GemmPlan {
   TileSchedule schedule;
   int blocks = 0;
   bool follows_sibling = false;  // the kernel before computes another part of this result, and changes no operand
+  bool leaves_partials = false;  // even where K is whole
   dot::Layout dot;
   int thin_warps = 0;
   OperandPlan a;
@@ -31,6 +32,8 @@ struct GemmPlan {
   size_t claims_offset = 0;
   size_t partials_offset = 0;
   size_t workspace_bytes = 0;
+
+  bool has_partials() const { return leaves_partials || schedule.splits() > 1; }
 };
 
 // As it lies in memory.
@@ -58,10 +61,9 @@ inline Matrix transpose(const Matrix& matrix) {
 
 namespace detail {
 
-inline OperandPlan examine_operand(const Matrix& matrix, int rows, int64_t k, int element_bytes) {
+inline OperandPlan examine_operand(const Matrix& matrix, int rows, int64_t k, int element_bytes, bool may_transpose) {
   if (has_aligned_rows(matrix, rows, k, element_bytes)) return {matrix};
-  // Tensor cores transpose 16-bit operands only.
-  const bool transposed = element_bytes == 2 && has_aligned_rows(transpose(matrix), k, rows, element_bytes);
+  const bool transposed = may_transpose && has_aligned_rows(transpose(matrix), k, rows, element_bytes);
   return {matrix, transposed, !transposed};
 }
 
@@ -85,23 +87,35 @@ inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& sh
   operand.workspace_offset = reserve(workspace_bytes, slab * inner_copies * outer_copies * element_bytes);
 }
 
-inline void examine_operands(GemmPlan& plan, const GemmProblem& problem, const ProductKind& kind) {
+inline void examine_operands(GemmPlan& plan, const GemmProblem& problem, const ProductKind& kind, Family family) {
   const GemmShape& shape = problem.shape;
+  const auto examine = [&](const Matrix& matrix, int64_t rows) {
+    return examine_operand(matrix, static_cast<int>(rows), shape.k, kind.operand_bytes, kind.reads_transposed(family));
+  };
   const auto copy_if_transposed = [](OperandPlan& operand) {
     if (operand.transposed) operand = {operand.matrix, false, true};
   };
-  plan.a = examine_operand(problem.a, static_cast<int>(rows_of_a(problem, kind)), shape.k, kind.operand_bytes);
-  plan.b = examine_operand(problem.b, shape.n, shape.k, kind.operand_bytes);
+  plan.a = examine(problem.a, rows_of_a(problem, kind));
+  plan.b = examine(problem.b, shape.n);
   // Such a tile may start at any row, which would not be a 16-byte boundary.
   if (kind.gathers || kind.ragged == Ragged::kRows) copy_if_transposed(plan.a);
   if (kind.gathers && problem.a.row_stride * kind.operand_bytes > UINT32_MAX) plan.a.repacked = true;
   if (kind.products == 1) return;
 
   // One instruction reads both, so they must lie the same way.
-  plan.second_b = examine_operand(problem.second_b, shape.n, shape.k, kind.operand_bytes);
+  plan.second_b = examine(problem.second_b, shape.n);
   if (plan.b.transposed == plan.second_b.transposed) return;
   copy_if_transposed(plan.b);
   copy_if_transposed(plan.second_b);
+}
+
+inline int64_t count_repacked_rows(const GemmPlan& plan, const GemmProblem& problem, const ProductKind& kind) {
+  const GemmShape& shape = problem.shape;
+  const auto of = [&](const OperandPlan& operand, int64_t rows) {
+    return operand.repacked ? rows * shape.inner_batches_of(operand.matrix) * shape.outer_batches_of(operand.matrix)
+                            : 0;
+  };
+  return of(plan.a, rows_of_a(problem, kind)) + of(plan.b, shape.n) + of(plan.second_b, shape.n);
 }
 
 inline dot::Spacing examine_spacing(const GemmProblem& problem, const ProductKind& kind) {
@@ -125,12 +139,16 @@ inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind,
   workload.spacing = detail::examine_spacing(problem, kind);
   if (workload.family == Family::kSimt) return workload;
   GemmPlan trial;
-  detail::examine_operands(trial, problem, kind);
+  detail::examine_operands(trial, problem, kind, workload.family);
   const int64_t pitch = larger(problem.b.row_stride, problem.b.column_stride) * kind.operand_bytes;
-  workload.repacks = trial.a.repacked || trial.b.repacked || trial.second_b.repacked;
+  workload.repacked_rows = detail::count_repacked_rows(trial, problem, kind);
   workload.transposes_a = trial.a.transposed;
   workload.transposes_b = trial.b.transposed;
   workload.straddles_lines = !trial.b.repacked && pitch % kLineBytes != 0;
+  if (workload.repacked_rows > 0 && workload.family == Family::kSm90) {
+    detail::examine_operands(trial, problem, kind, Family::kSm80);
+    workload.sm80_reads_in_place = detail::count_repacked_rows(trial, problem, kind) == 0;
+  }
   return workload;
 }
 
@@ -185,7 +203,7 @@ inline GemmPlan plan_tail(GemmPlan plan, const GemmShape& shape, const ProductKi
 
 inline void reserve_partials(GemmPlan& plan, const GemmShape& shape, const ProductKind& kind) {
   plan.partials_offset = plan.workspace_bytes;
-  if (plan.schedule.splits() > 1)
+  if (plan.has_partials())
     plan.workspace_bytes += shape.elements() * kind.products * plan.schedule.splits() * kind.accumulator_bytes;
 }
 
@@ -201,7 +219,7 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   } else if (kernel.tile == kThinTile) {
     plan.thin_warps = detail::count_thin_warps(shape, kind, gpu, kernel);
   } else if (kernel.family != Family::kSimt) {
-    detail::examine_operands(plan, problem, kind);
+    detail::examine_operands(plan, problem, kind, kernel.family);
     const auto a_rows = static_cast<int>(rows_of_a(problem, kind));
     detail::reserve_repacked(plan.a, a_rows, shape, kind.operand_bytes, plan.workspace_bytes);
     detail::reserve_repacked(plan.b, shape.n, shape, kind.operand_bytes, plan.workspace_bytes);

@@ -91,6 +91,14 @@ constexpr int count_lone_steps(const GemmShape& shape, const ProductKind& kind, 
   return steps + lone > stages ? lone : 0;
 }
 
+// Blocks that start early crowd onto the multiprocessors that the kernel before leaves free. Hopper's cannot share
+// one, and brief ones gain more than they lose.
+constexpr bool starts_early(const GemmShape& shape, const KernelChoice& kernel) {
+  constexpr int64_t kMostBriefProducts = 1 << 19;
+  const int64_t most = kernel.family == Family::kSimt ? kMostBriefProducts : 8 * kMostBriefProducts;
+  return kernel.family == Family::kSm90 || shape.k / kernel.splits <= most / kernel.tile.area();
+}
+
 inline std::optional<Family> parse_family(const char* name) {
   const std::string_view text = name == nullptr ? "" : name;
   if (text.empty()) return std::nullopt;

@@ -38,6 +38,10 @@ struct ProductKind {
   // Otherwise its tiles differ too much to split K, or to keep B.
   OPFORGE_HOST_DEVICE constexpr bool is_uniform() const { return ragged == Ragged::kNone && !is_listed; }
 
+  OPFORGE_HOST_DEVICE constexpr bool has_narrow_kernel() const {
+    return reads_patches && !sums_positions && !gathers && operand_bytes == (is_float ? 2 : 1);
+  }
+
   // Of whole matrices.
   OPFORGE_HOST_DEVICE constexpr bool is_plain() const { return is_uniform() && !reads_patches && !gathers; }
 
@@ -55,6 +59,11 @@ struct ProductKind {
     return family == Family::kSm90 && gathers && (operand_bytes == 4 || reads_patches) ? Family::kSm80 : family;
   }
 
+  // Tensor cores transpose 16-bit operands. Before Hopper, lanes pick out single words themselves.
+  OPFORGE_HOST_DEVICE constexpr bool reads_transposed(Family family) const {
+    return operand_bytes == 2 || (operand_bytes == 4 && family == Family::kSm80 && is_plain());
+  }
+
   // On Hopper. Only a plain matrix can be the A that two blocks share.
   OPFORGE_HOST_DEVICE constexpr bool can_run_in(TileShape cluster) const {
     return best_within(Family::kSm90) == Family::kSm90 && !is_listed &&
@@ -70,14 +79,21 @@ struct ProductKind {
     return larger(static_cast<int>(ceil_div<int64_t>(k, step_elements(family))), 1);
   }
 
-  // Only a true float32 product, which has no faster family, earns the large simt tile. Three warp groups have no
+  // Of matrices. It has no faster family than simt.
+  OPFORGE_HOST_DEVICE constexpr bool is_true_float32() const {
+    return operand_bytes == 4 && !on_tensor_cores && !reads_patches && !gathers;
+  }
+
+  // In the simt kernel, where the operands are aligned.
+  OPFORGE_HOST_DEVICE constexpr bool loads_vectors() const { return is_true_float32() && products == 1; }
+
+  // Only true float32 earns the large simt tile. Three warp groups have no
   // registers for promoted sums, and only convolutions are often narrow enough for four.
   OPFORGE_HOST_DEVICE constexpr bool is_built_with(const Instance& instance) const {
     const int rows = instance.largest.rows;
     if (best_within(instance.family) != instance.family) return false;
     if (spreads_along_k(instance.largest)) return is_plain();
-    if (instance.family == Family::kSimt)
-      return rows < 128 || (operand_bytes == 4 && !on_tensor_cores && !reads_patches && !gathers);
+    if (instance.family == Family::kSimt) return rows < 128 || is_true_float32();
     return rows <= 128 || (rows == 192 ? is_uniform() && !gathers && !promotes && products == 1 : reads_patches);
   }
 

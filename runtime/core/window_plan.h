@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv_problem.h"
+#include "kernel_choice.h"
 #include "window_layout.h"
 
 #include <optional>
@@ -10,7 +11,7 @@ namespace opforge OPFORGE_HIDDEN {
 namespace window {
 
 // Nothing where the window and one chunk of filters do not fit, or where most of the tiles would be empty.
-inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int width_shift) {
+inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int width_shift, const Gpu& gpu) {
   const int tile[kSpatialAxes] = {1, kTilePositions >> width_shift, 1 << width_shift};
   const int taps[4] = {1, problem.terms[0], problem.terms[1], problem.terms[2]};
   int tiles[4] = {problem.positions[0]};
@@ -39,12 +40,13 @@ inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int 
   const int room = (kPlainSharedBytes - layout.shared_bytes(bytes)) / chunk_bytes;
   if (room < 1) return {};
   const int chunks = ceil_div(problem.columns, kChunkColumns);
-  layout.chunks = ceil_div(chunks, ceil_div(chunks, room));
+  const int filling = gpu.multiprocessors * kBlocksPerMultiprocessor / layout.tile_count;  // blocks, for a tile
+  layout.chunks = ceil_div(chunks, larger(ceil_div(chunks, room), filling));
   layout.window_offset += layout.chunks * chunk_bytes;
   return layout;
 }
 
-inline std::optional<Layout> choose_layout(const ConvProblem& problem, int bytes) {
+inline std::optional<Layout> choose_layout(const ConvProblem& problem, int bytes, const Gpu& gpu) {
   constexpr int kMostColumns = 1 << 20;  // blocks for further columns are the grid's rows, which are few
   if (problem.groups > 1 || problem.terms[3] > kChannels || problem.columns > kMostColumns) return {};
   // Loading a pixel costs about as much as finishing a position.
@@ -53,7 +55,7 @@ inline std::optional<Layout> choose_layout(const ConvProblem& problem, int bytes
   };
   std::optional<Layout> best;
   for (int width_shift = 0; 1 << width_shift <= kTilePositions; ++width_shift) {
-    const std::optional<Layout> layout = lay_out(problem, bytes, width_shift);
+    const std::optional<Layout> layout = lay_out(problem, bytes, width_shift, gpu);
     if (layout && (!best || cost(*layout) <= cost(*best))) best = layout;
   }
   return best;

@@ -15,10 +15,15 @@ struct ColumnRun {
 
 // How far one of a thread's rows lies from the position that they are counted from.
 struct Displacement {
+  static constexpr int kNowhere = 1 << 30;  // as many images as no problem has
+
   int down;
   int across;
+  int images = 0;
 
-  OPFORGE_DEVICE int64_t offset(const int64_t (&strides)[4]) const { return down * strides[2] + across * strides[3]; }
+  OPFORGE_DEVICE int64_t offset(const int64_t (&strides)[4]) const {
+    return images * strides[0] + down * strides[2] + across * strides[3];
+  }
 };
 
 // One input's elements, row by row. Those of a vector, such as a bias, are read once.
@@ -67,7 +72,8 @@ OPFORGE_DEVICE void store_runs(const GemmOutput<Epilogue>& output, const Odomete
   const Matrix& result = output.results[kResult];
   const auto& map = output.map;
   const auto exists = [&](const Displacement& row) {
-    return row.down < map.rows.limit(2) - corner.at[2] && row.across < map.rows.limit(3) - corner.at[3];
+    return (row.images == 0 || row.images < map.rows.limit(0) - corner.at[0]) &&
+           row.down < map.rows.limit(2) - corner.at[2] && row.across < map.rows.limit(3) - corner.at[3];
   };
   Packed<Result, kLength> results[kRows];
 #pragma unroll

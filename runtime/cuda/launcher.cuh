@@ -149,7 +149,7 @@ class RuntimeLauncher {
     config.dynamicSmemBytes = shared_bytes;
     config.stream = static_cast<cudaStream_t>(context_.stream());
     config.attrs = attributes;
-    if (device_.overlaps_launches) {
+    if (device_.overlaps_launches && grid.starts_early) {
       attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
       attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
     }

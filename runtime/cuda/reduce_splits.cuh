@@ -31,17 +31,31 @@ OPFORGE_DEVICE void reduce_run(const ReduceSplits<Epilogue>& arguments) {
   constexpr int kCount = kLength * kProducts;
   const GemmTask<Epilogue>& task = arguments.task;
   const int runs = static_cast<int>(task.shape.elements()) / kLength;
-  const int index = blockIdx.x * kReduceThreads + threadIdx.x;
+  int index = blockIdx.x * kReduceThreads + threadIdx.x;
+  if constexpr (ReduceSplits<Epilogue>::kRunsDownRows && kLength > 1) {
+    const Divisor::Result patch = arguments.columns.divide(index / kWarpSize * 2 * kLength);
+    const int row = patch.quotient * kPatchRows + lane_index() / 2;
+    index = (row * task.shape.n + patch.remainder) / kLength + lane_index() % 2;
+  }
   const Divisor::Result line = arguments.columns.divide(index * kLength);
   const Divisor::Result matrix = arguments.rows.divide(line.quotient);
   const BatchIndex batch = task.shape.batch(matrix.quotient);
+  int own_row = matrix.remainder;
+  bool is_wanted = index < runs;
+  if constexpr (Epilogue::Product::kSumsPositions) {
+    const MergedGroups& merged = arguments.merged;
+    const int first_channel = merged.columns.divide(line.remainder).quotient * merged.channels;
+    const int channel = task.output.map.rows[own_row].at[3] - first_channel;
+    is_wanted = is_wanted && (merged.channels == 0 || (channel >= 0 && channel < merged.channels));
+    own_row -= first_channel;
+  }
 
   await_previous_kernel();
-  if (index >= runs) return;
+  if (!is_wanted) return;
   typename Epilogue::Product::Sum sums[kCount] = {};
   add_splits<32 / kLength>(sums, reinterpret_cast<const Packed<Accumulator, kCount>*>(task.partials) + index, runs,
                            task.schedule.splits());
-  const auto row = task.output.locate(matrix.remainder);
+  const auto row = task.output.locate(own_row);
   // Rolled, so that the epilogue is compiled once.
 #pragma unroll 1
   for (int column = line.remainder; column < line.remainder + kLength; ++column) {

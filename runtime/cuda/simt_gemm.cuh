@@ -68,16 +68,17 @@ OPFORGE_DEVICE void multiply_step(Sums<Tile, Product>& sums, const Stage<Tile, P
 template <typename Tile, typename Epilogue, typename Product>
 OPFORGE_DEVICE int multiply_by_vector(Sums<Tile, Product>& sums, const Arguments<Epilogue>& arguments, const Work& work,
                                       Stage<Tile, Product>* stages, int64_t first_k) {
-  using Loader = VectorLoader<Tile::kRows, Tile::kThreads>;
+  using ALoader = VectorLoader<Tile::kRows, Tile::kThreads>;
+  using BLoader = VectorLoader<Tile::kColumns, Tile::kThreads>;
   const GemmTask<Epilogue>& task = arguments.task;
   const auto steps = static_cast<int>(smaller<int64_t>(work.steps, (task.end_k(work) - first_k) / kSimtStepWords));
-  if (steps <= 0 || !Loader::suits(arguments.a, work.batch, work.row, task.end_row(work), first_k) ||
-      !Loader::suits(arguments.b[0], work.batch, work.column, task.shape.n, first_k)) {
+  if (steps <= 0 || !ALoader::suits(arguments.a, work.batch, work.row, task.end_row(work), first_k) ||
+      !BLoader::suits(arguments.b[0], work.batch, work.column, task.shape.n, first_k)) {
     return 0;
   }
   const int warp = warp_index();
-  Loader a(arguments.a, work.batch, work.row, task.end_row(work), first_k);
-  Loader b(arguments.b[0], work.batch, work.column, task.shape.n, first_k);
+  ALoader a(arguments.a, work.batch, work.row, task.end_row(work), first_k);
+  BLoader b(arguments.b[0], work.batch, work.column, task.shape.n, first_k);
   const auto fetch = [&](int step) {
     a.fetch(step > 0 && step < steps);
     b.fetch(step > 0 && step < steps);
@@ -173,8 +174,7 @@ OPFORGE_DEVICE void compute_tile(const Arguments<Epilogue>& arguments, const Wor
   const int64_t first_k = work.k_origin + int64_t{work.first_step} * kElements;
   Sums<Tile, Product> sums = {};
   int done = 0;
-  if constexpr (Tile::kRows == Tile::kColumns && Product::kCount == 1)
-    done = multiply_by_vector<Tile>(sums, arguments, work, stages, first_k);
+  if constexpr (kLoadsVectors<Product>) done = multiply_by_vector<Tile>(sums, arguments, work, stages, first_k);
   if (done < work.steps)
     multiply<Tile>(sums, arguments, work, stages, first_k + int64_t{done} * kElements, work.steps - done);
   finish<Tile>(sums, arguments.task, work, reinterpret_cast<Accumulator*>(stages));

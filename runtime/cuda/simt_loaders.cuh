@@ -87,7 +87,7 @@ class TileLoader {
 };
 
 // The same for whole steps of aligned float32, with no branch, so that its instructions can be spread among the
-// multiplications. A thread loads pairs of vectors. Rows past the end repeat earlier ones, and are never stored.
+// multiplications. Rows past the end repeat earlier ones, and are never stored.
 template <int kRows, int kThreads>
 class VectorLoader {
  public:
@@ -99,13 +99,13 @@ class VectorLoader {
            reinterpret_cast<uint64_t>(matrix.at<const float>(batch, 0, first_k)) % sizeof(Quad<float>) == 0;
   }
 
-  // Two threads share a run. Along K, their transposed stores then fall in different banks.
+  // Two threads share a run, where there are enough. Along K, their transposed stores then fall in different banks.
   OPFORGE_DEVICE VectorLoader(const Matrix& matrix, BatchIndex batch, int first_row, int rows, int64_t first_k)
       : along_k_(matrix.column_stride == 1), to_next_step_(kSimtStepWords * matrix.column_stride) {
-    const int in_run = threadIdx.x % 2 * 4;
+    const int in_run = threadIdx.x % kRunThreads * 4;
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const int run = (threadIdx.x + i * kThreads) / 2;
+    for (int i = 0; i < kRuns; ++i) {
+      const int run = (threadIdx.x + i * kThreads) / kRunThreads;
       const int row = along_k_ ? run : run % (kRows / kRunLength) * kRunLength;
       const int word = along_k_ ? 0 : run / (kRows / kRunLength);
       const int read_row = smaller(first_row + row, rows - (along_k_ ? 1 : kRunLength));
@@ -116,25 +116,28 @@ class VectorLoader {
 
   OPFORGE_DEVICE void fetch(bool moves_on) {
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
+    for (int i = 0; i < kRuns; ++i) {
       next_[i] += moves_on ? to_next_step_ : 0;
 #pragma unroll
-      for (int half = 0; half < 2; ++half) held_[i][half] = reinterpret_cast<const Quad<float>*>(next_[i])[2 * half];
+      for (int half = 0; half < kVectors; ++half)
+        held_[i][half] = reinterpret_cast<const Quad<float>*>(next_[i])[2 * half];
     }
   }
 
   OPFORGE_DEVICE void deposit(float* tile) const {
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
+    for (int i = 0; i < kRuns; ++i) {
       deposit_vector<0>(shared_address(tile + slots_[i]), held_[i][0]);
-      deposit_vector<kRunLength / 2>(shared_address(tile + slots_[i]), held_[i][1]);
+      if constexpr (kVectors == 2) deposit_vector<kRunLength / 2>(shared_address(tile + slots_[i]), held_[i][1]);
     }
   }
 
  private:
   static constexpr int kPitch = pitch_of(kRows);
   static constexpr int kRunLength = kSimtStepWords;
-  static constexpr int kPairs = 2 * kRows / kThreads;
+  static constexpr int kRunThreads = larger(kThreads / kRows, 2);
+  static constexpr int kVectors = 4 / kRunThreads;  // of a run, for each of them
+  static constexpr int kRuns = kRunThreads * kRows / kThreads;
 
   template <int kInRun>
   OPFORGE_DEVICE void deposit_vector(uint32_t slot, const Quad<float>& vector) const {
@@ -149,9 +152,9 @@ class VectorLoader {
 
   bool along_k_;
   int64_t to_next_step_;
-  const float* next_[kPairs];
-  int slots_[kPairs];
-  Quad<float> held_[kPairs][2];
+  const float* next_[kRuns];
+  int slots_[kRuns];
+  Quad<float> held_[kRuns][kVectors];
 };
 
 // The same for the rows of a table. Neighbouring threads follow K.

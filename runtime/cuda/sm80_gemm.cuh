@@ -9,10 +9,22 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm80 {
 
+// What ldmatrix would give, from a transposed operand of 32-bit elements.
+template <bool kRowsFirst>
+OPFORGE_DEVICE void load_words(uint32_t (&fragment)[4], uint32_t panels, int first_row, int slice) {
+  constexpr int kLineRows = kLineBytes / 4;
+#pragma unroll
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    const int row = first_row % kLineRows + 8 * (kRowsFirst ? matrix % 2 : matrix / 2) + lane_index() / 4;
+    const int line = lane_index() % 4 * 2 + (kRowsFirst ? matrix / 2 : matrix % 2);
+    const uint32_t lines = panels + (first_row / kLineRows * kLineRows + 8 * slice) * kLineBytes;
+    fragment[matrix] = *static_cast<const uint32_t*>(__cvta_shared_to_generic(lines + swizzled(line, 4 * row)));
+  }
+}
+
 // Loads `kCount` times 16 rows, `kApart` apart, by 32 bytes of K. A's registers go down the rows first, B's along K.
-template <typename T, bool kRowsFirst, int kApart, int kCount>
-OPFORGE_DEVICE void load_fragments(uint32_t (&fragments)[kCount][4], uint32_t panels, int first_row, int slice,
-                                   bool transposed) {
+template <typename T, bool kTransposed, bool kRowsFirst, int kApart, int kCount>
+OPFORGE_DEVICE void load_fragments(uint32_t (&fragments)[kCount][4], uint32_t panels, int first_row, int slice) {
   const int matrix = lane_index() / 8;
   const int line = lane_index() % 8;
   const int row = first_row + 8 * (kRowsFirst ? matrix % 2 : matrix / 2);
@@ -20,11 +32,13 @@ OPFORGE_DEVICE void load_fragments(uint32_t (&fragments)[kCount][4], uint32_t pa
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     const int own_row = row + kApart * i;
-    if (sizeof(T) == 2 && transposed) {
+    if constexpr (!kTransposed) {
+      load_matrices<false>(fragments[i], panels + own_row * kLineBytes + swizzled(line, 16 * k_half));
+    } else if constexpr (sizeof(T) == 2) {
       load_matrices<true>(fragments[i], panels + own_row / kPanelLines * kPanelBytes + 8 * k_half * kLineBytes +
                                             swizzled(line, own_row % kPanelLines * 2));
     } else {
-      load_matrices<false>(fragments[i], panels + own_row * kLineBytes + swizzled(line, 16 * k_half));
+      load_words<kRowsFirst>(fragments[i], panels, first_row + kApart * i, slice);
     }
     if constexpr (kSame<T, float>) {
 #pragma unroll
@@ -33,22 +47,43 @@ OPFORGE_DEVICE void load_fragments(uint32_t (&fragments)[kCount][4], uint32_t pa
   }
 }
 
-template <typename Tile, typename Epilogue, typename Accumulator, int kSums>
-OPFORGE_DEVICE void multiply_step(Accumulator (&sums)[kSums], const Arguments<Epilogue>& arguments, uint32_t stage,
-                                  int warp_row, int warp_column) {
-  using A = typename Epilogue::Product::A;
-  using B = typename Epilogue::Product::B;
-  constexpr int kBApart = Epilogue::Product::kCount == 2 ? Tile::kBPanels / 2 * kPanelLines : 16;
+// Where a warp's part of a tile starts.
+struct Corner {
+  int row;
+  int column;
+};
+
+template <typename Tile, typename Product, bool kTransposeA, bool kTransposeB, typename Accumulator, int kSums>
+OPFORGE_DEVICE void multiply_as(Accumulator (&sums)[kSums], uint32_t stage, const Corner& corner) {
+  using A = typename Product::A;
+  using B = typename Product::B;
+  constexpr int kBApart = Product::kCount == 2 ? Tile::kBPanels / 2 * kPanelLines : 16;
 #pragma unroll
   for (int slice = 0; slice < kLineBytes / 32; ++slice) {
     uint32_t a[Tile::kWarpRows / 16][4];
     uint32_t b[Tile::kWarpColumns / 16][4];
-    load_fragments<A, true, 16>(a, stage, warp_row, slice, arguments.a.transposed);
-    load_fragments<B, false, kBApart>(b, stage + Tile::kAPanels * kPanelBytes, warp_column, slice,
-                                      arguments.b[0].transposed);
+    load_fragments<A, kTransposeA, true, 16>(a, stage, corner.row, slice);
+    load_fragments<B, kTransposeB, false, kBApart>(b, stage + Tile::kAPanels * kPanelBytes, corner.column, slice);
 #pragma unroll
     for (int i = 0; i < kSums / 4; ++i) Mma<A, B>::run(sums + 4 * i, a[i / 4], b[i % 4 / 2] + i % 2 * 2);
   }
+}
+
+// Each layout has a step of its own, in which no branch keeps a load from starting early.
+template <typename Tile, typename Epilogue, typename Accumulator, int kSums>
+OPFORGE_DEVICE void multiply_step(Accumulator (&sums)[kSums], const Arguments<Epilogue>& arguments, uint32_t stage,
+                                  const Corner& corner) {
+  using Product = typename Epilogue::Product;
+  constexpr bool kMayTranspose = kReadsTransposed<Product>;
+  constexpr bool kUsualA = Product::kSumsPositions;
+  constexpr bool kOtherA = kUsualA || (kMayTranspose && !Product::kReadsPatches && !Product::kGathers);
+  const bool has_other_a = kOtherA != kUsualA && arguments.a.transposed;
+  if (kMayTranspose && arguments.b[0].transposed) {
+    if (has_other_a) return multiply_as<Tile, Product, kOtherA, kMayTranspose>(sums, stage, corner);
+    return multiply_as<Tile, Product, kUsualA, kMayTranspose>(sums, stage, corner);
+  }
+  if (has_other_a) return multiply_as<Tile, Product, kOtherA, false>(sums, stage, corner);
+  multiply_as<Tile, Product, kUsualA, false>(sums, stage, corner);
 }
 
 // The loaders stop at the group's end, but its start may lie within 16 bytes.
@@ -76,13 +111,12 @@ OPFORGE_DEVICE void compute_tile(const Arguments<Epilogue>& arguments, const Wor
 
   const GemmTask<Epilogue>& task = arguments.task;
   const int warp = warp_index();
-  const int warp_row = warp / 4 * Tile::kWarpRows;
-  const int warp_column = warp % 4 * Tile::kWarpColumns / kProducts;
+  const Corner corner = {warp / 4 * Tile::kWarpRows, warp % 4 * Tile::kWarpColumns / kProducts};
   const auto k = static_cast<int>(task.end_k(work));
-  using ALoader = FirstOperand<Product, PanelLoader<typename Product::A, Tile::kAPanels, Tile::kThreads>,
+  using ALoader = FirstOperand<Product, PanelLoader<Product, Tile::kAPanels, Tile::kThreads>,
                                GatherLoader<typename Product::A, Tile::kAPanels, Tile::kThreads>,
                                PatchLoader<Product, Tile::kAPanels, Tile::kThreads>>;
-  using BLoader = PanelLoader<typename Product::B, kBPanels, Tile::kThreads>;
+  using BLoader = PanelLoader<Product, kBPanels, Tile::kThreads>;
   ALoader a(arguments.a, work, work.row, task.end_row(work), k);
   BLoader b(arguments.b[0], work, work.column, task.shape.n, k);
   BLoader second_b(arguments.b[kProducts - 1], work, work.column, task.shape.n, k);
@@ -108,17 +142,17 @@ OPFORGE_DEVICE void compute_tile(const Arguments<Epilogue>& arguments, const Wor
     if (Product::kRagged == Ragged::kSum && step == 0) trim_first_step<Tile>(arguments, work, oldest);
     if constexpr (Product::kPromotes) {
       float partial[kSums] = {};
-      multiply_step<Tile>(partial, arguments, oldest, warp_row, warp_column);
+      multiply_step<Tile>(partial, arguments, oldest, corner);
 #pragma unroll
       for (int i = 0; i < kSums; ++i) sums[i] += partial[i];
     } else {
-      multiply_step<Tile>(sums, arguments, oldest, warp_row, warp_column);
+      multiply_step<Tile>(sums, arguments, oldest, corner);
     }
   }
 
   // The ring's memory now stages the results.
   __syncthreads();
-  finish_fragments<1>(task, work, work.row + warp_row, work.column + warp_column, task.shape.n, sums,
+  finish_fragments<1>(task, work, work.row + corner.row, work.column + corner.column, task.shape.n, sums,
                       reinterpret_cast<Accumulator*>(stages) + warp * kPatchElements);
 }
 

@@ -7,48 +7,63 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm80 {
 
+// A transposed panel of 32-bit elements is two halves, each with a line for each k. Those four apart are neighbours,
+// so that a warp's words lie in different banks.
+OPFORGE_DEVICE int k_of_line(int line) { return line / 8 * 8 + line % 8 / 2 + line % 2 * 4; }
+
 // One thread's share of copying an operand's panels, step after step.
-template <typename T, int kPanels, int kThreads>
+template <typename Product, int kPanels, int kThreads>
 class PanelLoader {
  public:
   OPFORGE_DEVICE PanelLoader(const Operand& operand, const Work& work, int first_row, int rows, int k)
-      : operand_(operand), line_(threadIdx.x / 8), element_(threadIdx.x % 8 * 16 / sizeof(T)) {
+      : operand_(operand) {
     const int first_k = work.k_origin + work.first_step * kStepElements;
-    const int row = first_row + (transposed() ? element_ : line_);
-    const int column = first_k + (transposed() ? line_ : element_);
+    const int row = first_row + (transposed() ? element() : line());
+    const int column = first_k + (!transposed() ? element() : kHasHalves ? k_of_line(line()) : line());
     next_ = operand.matrix.at<const T>(work.batch, row, column);
     rows_left_ = rows - row;
     k_left_ = k - column;
   }
 
   OPFORGE_DEVICE void load_step(uint32_t destination) {
-    const Matrix& matrix = operand_.matrix;
-    const int64_t line_stride = transposed() ? matrix.column_stride : matrix.row_stride;
-    destination += swizzled(line_, element_ * sizeof(T));
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      const int rows_left = rows_left_ - panel * kPanelLines;
-      const int lines_left = transposed() ? k_left_ : rows_left;
-      const int elements = smaller<int>(larger(transposed() ? rows_left : k_left_, 0), 16 / sizeof(T));
-#pragma unroll
-      for (int line = 0; line < kPanelLines; line += kThreads / 8) {
-        const int bytes = line < lines_left ? elements * sizeof(T) : 0;
-        const T* source = next_ + panel * kPanelLines * matrix.row_stride + line * line_stride;
-        copy_async(destination + panel * kPanelBytes + line * kLineBytes, bytes > 0 ? source : matrix.data, bytes);
-      }
+    destination += swizzled(line(), element() * sizeof(T));
+    if (transposed()) {
+      copy_panels<true>(destination);
+    } else {
+      copy_panels<false>(destination);
     }
-    next_ += kStepElements * matrix.column_stride;
     k_left_ -= kStepElements;
   }
 
  private:
+  using T = typename Product::A;  // B's elements are as wide
   static constexpr int kStepElements = kInLine<T>;
+  static constexpr int kChunkElements = 16 / sizeof(T);
+  static constexpr int kLineStep = kThreads / 8;
+  static constexpr bool kHasHalves = sizeof(T) == 4;  // when it is transposed
+  static_assert(!kHasHalves || kLineStep == kStepElements);
 
-  OPFORGE_DEVICE bool transposed() const { return sizeof(T) == 2 && operand_.transposed; }
+  OPFORGE_DEVICE static int line() { return threadIdx.x / 8; }
+  OPFORGE_DEVICE static int element() { return threadIdx.x % 8 * kChunkElements; }
+  OPFORGE_DEVICE bool transposed() const { return kReadsTransposed<Product> && operand_.transposed; }
+
+  template <bool kTransposed>
+  OPFORGE_DEVICE void copy_panels(uint32_t destination) {
+    const int64_t pitch = kTransposed ? operand_.matrix.column_stride : operand_.matrix.row_stride;
+#pragma unroll
+    for (int first = 0; first < kPanels * kPanelLines; first += kLineStep) {
+      const int k = kTransposed && !kHasHalves ? first % kPanelLines : 0;
+      const int row = first - k;
+      const bool exists = kTransposed ? k < k_left_ : row < rows_left_;
+      const int elements = smaller(larger(kTransposed ? rows_left_ - row : k_left_, 0), kChunkElements);
+      const T* source = next_ + (kTransposed ? k * pitch + row : row * pitch);
+      const int bytes = exists ? elements * sizeof(T) : 0;
+      copy_async(destination + first * kLineBytes, bytes > 0 ? source : operand_.matrix.data, bytes);
+    }
+    next_ += kTransposed ? kStepElements * pitch : kStepElements;
+  }
 
   const Operand& operand_;
-  int line_;
-  int element_;
   const T* next_;
   int rows_left_;
   int k_left_;
@@ -108,19 +123,11 @@ class PatchLoader {
   }
 
   OPFORGE_DEVICE void load_step(uint32_t destination) {
-    const Patches& patches = operand_.patches;
     destination += swizzled(threadIdx.x / 8, threadIdx.x % 8 * 16);
-#pragma unroll
-    for (int pass = 0; pass < (kTransposed ? kPanelLines / kLineStep : 1); ++pass) {
-      const Patches::Place moving = kTransposed ? patches.position(next_k_ + pass * kLineStep) : patches.term(next_k_);
-#pragma unroll
-      for (int i = 0; i < kFixed; ++i) {
-        const T* source = patches.find(fixed_[i], moving, group_, static_cast<const T*>(operand_.fill));
-        const int elements = smaller(kChunkElements, patches.channels - (kTransposed ? fixed_[i] : moving).channel);
-        const int line = kTransposed ? i * kPanelLines + pass * kLineStep : i * kLineStep;
-        copy_async(destination + line * kLineBytes, source != nullptr ? source : patches.image.data,
-                   source != nullptr ? elements * sizeof(T) : 0);
-      }
+    if (Product::kGathers || operand_.patches.has_fill) {
+      copy_patches<false>(destination);
+    } else {
+      copy_patches<true>(destination);
     }
     next_k_ += kStepElements;
   }
@@ -132,6 +139,27 @@ class PatchLoader {
   static constexpr int kStepElements = kInLine<T>;
   static constexpr int kLineStep = kThreads / 8;
   static constexpr int kFixed = kTransposed ? kPanels : kPanels * kPanelLines / kLineStep;
+
+  // A plain image takes a quarter of the instructions.
+  template <bool kIsPlain>
+  OPFORGE_DEVICE void copy_patches(uint32_t destination) const {
+    const Patches& patches = operand_.patches;
+    const T* image = static_cast<const T*>(patches.image.data) + group_ * patches.image.group_stride;
+#pragma unroll
+    for (int pass = 0; pass < (kTransposed ? kPanelLines / kLineStep : 1); ++pass) {
+      const Patches::Place moving = kTransposed ? patches.position(next_k_ + pass * kLineStep) : patches.term(next_k_);
+#pragma unroll
+      for (int i = 0; i < kFixed; ++i) {
+        const int channel = (kTransposed ? fixed_[i] : moving).channel;
+        const T* source = kIsPlain ? image + moving.offset + channel + fixed_[i].offset
+                                   : patches.find(fixed_[i], moving, group_, static_cast<const T*>(operand_.fill));
+        const bool exists = kIsPlain ? patches.is_inside(fixed_[i], moving) : source != nullptr;
+        const int line = kTransposed ? i * kPanelLines + pass * kLineStep : i * kLineStep;
+        copy_async(destination + line * kLineBytes, exists ? source : image,
+                   exists ? smaller(kChunkElements, patches.channels - channel) * sizeof(T) : 0);
+      }
+    }
+  }
 
   const PatchOperand& operand_;
   int group_;

@@ -52,8 +52,13 @@ OPFORGE_DEVICE void load_matrices(uint32_t (&words)[4], uint32_t address) {
   }
 }
 
+// Ties go to even where that is one instruction, and otherwise away from zero, which takes several.
 OPFORGE_DEVICE uint32_t round_to_tf32(uint32_t word) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(bit_cast<float>(word)));
+#else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bit_cast<float>(word)));
+#endif
   return word;
 }
 

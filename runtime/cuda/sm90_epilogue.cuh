@@ -27,7 +27,7 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
     Writer writer(arguments_, strip_, staging);
     const bool has_inputs = (false || ... || (input(kPosition).data != nullptr));
     if (kUnrolls && !has_inputs && writer.has_only_boxes()) {
-      finish_unrolled(all_sums, writer);
+      if constexpr (kUnrolls) finish_unrolled(all_sums, writer);
     } else {
       finish_rolled(all_sums, writer, has_inputs);
     }
@@ -53,7 +53,8 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
   // These results have many short runs, and choosing each one's registers would take longer than computing it.
   static constexpr bool kUnrolls = sizeof(Result) == 4;
 
-  using Writer = StripWriter<Tile, Epilogue, kResult, kPairs>;
+  using Writer = Either<kStoresTransposed<Product, Result>, TransposingWriter<Tile, Epilogue, kResult, kPairs>,
+                        StripWriter<Tile, Epilogue, kResult, kPairs>>;
   using Sums = Accumulator[Product::kCount][4 * kPairs];
 
   template <typename Input, int kAt>

@@ -138,7 +138,7 @@ class RowCopier {
 
 // A box is a run of positions by a line of one tap's channels. Usually the tile fixes the positions and the steps
 // go through the terms; for a filter's gradient each panel fixes a term, and the steps go through the positions.
-template <typename Product, int kPanels>
+template <typename Product, int kPanels, bool kIsFlat>
 class PatchLoader {
  public:
   OPFORGE_DEVICE PatchLoader(const PatchOperand& operand, const Work& work)
@@ -189,7 +189,7 @@ class PatchLoader {
     uint16_t tap[kSpatialAxes];
 #pragma unroll
     for (int axis = 0; axis < kSpatialAxes; ++axis) tap[axis] = term.at[axis] * operand_.patches.slides[axis].dilation;
-    load_patches(destination, operand_.map, image_, pixel_, tap, first_channel_ + term.at[3], barrier);
+    load_patches<kIsFlat>(destination, operand_.map, image_, pixel_, tap, first_channel_ + term.at[3], barrier);
   }
 
   const PatchOperand& operand_;

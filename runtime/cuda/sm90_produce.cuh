@@ -57,13 +57,19 @@ OPFORGE_DEVICE void load_matrix(const Arguments<Epilogue>& arguments, const Oper
   load_steps(arguments, loader, ring, work.steps, first_byte, operand.bytes);
 }
 
+template <typename Tile, bool kIsFlat, typename Epilogue>
+OPFORGE_DEVICE void load_image(const Arguments<Epilogue>& arguments, const Work& work, Ring& ring) {
+  PatchLoader<typename Epilogue::Product, Tile::kGroups, kIsFlat> loader(arguments.a, work);
+  load_steps(arguments, loader, ring, work.steps, 0, arguments.a.bytes);
+}
+
 template <typename Tile, typename Epilogue>
 OPFORGE_DEVICE void produce_a(TileWalk<Epilogue>& walk, Ring ring) {
   using Product = typename Epilogue::Product;
   for_each_tile(walk, [&](const Arguments<Epilogue>& arguments, const Work& work) {
     if constexpr (Product::kReadsPatches) {
-      PatchLoader<Product, Tile::kGroups> loader(arguments.a, work);
-      load_steps(arguments, loader, ring, work.steps, 0, arguments.a.bytes);
+      if (arguments.a.is_flat) return load_image<Tile, true>(arguments, work, ring);
+      load_image<Tile, false>(arguments, work, ring);
     } else {
       load_matrix<MatrixLoader>(arguments, arguments.a, work, ring, 0, work.row);
     }

@@ -151,15 +151,24 @@ OPFORGE_DEVICE void load_box(uint32_t destination, const TensorMap& map, Coordin
 }
 
 // A line for each of a run of filter positions, the first of which starts at `pixel`; each is read `tap` further on.
-// Both count depth, height, width.
+// Both count depth, height, width; a flat map has no depth.
+template <bool kIsFlat>
 OPFORGE_DEVICE void load_patches(uint32_t destination, const TensorMap& map, int image, const int (&pixel)[3],
                                  const uint16_t (&tap)[3], int channel, uint32_t barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(destination),
-      "l"(&map), "r"(barrier), "r"(channel), "r"(pixel[2]), "r"(pixel[1]), "r"(pixel[0]), "r"(image), "h"(tap[2]),
-      "h"(tap[1]), "h"(tap[0])
-      : "memory");
+  if constexpr (kIsFlat) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(destination),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(pixel[2]), "r"(pixel[1]), "r"(image), "h"(tap[2]), "h"(tap[1])
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(destination),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(pixel[2]), "r"(pixel[1]), "r"(pixel[0]), "r"(image), "h"(tap[2]),
+        "h"(tap[1]), "h"(tap[0])
+        : "memory");
+  }
 }
 
 // Elements outside the tensor are dropped.
@@ -173,6 +182,13 @@ OPFORGE_DEVICE void store_box(const TensorMap& map, Coordinates at, uint32_t sou
 OPFORGE_DEVICE void store_matrices(uint32_t row, uint32_t first, uint32_t second, uint32_t third, uint32_t fourth) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(first), "r"(second),
                "r"(third), "r"(fourth)
+               : "memory");
+}
+
+OPFORGE_DEVICE void store_matrices_transposed(uint32_t row, uint32_t first, uint32_t second, uint32_t third,
+                                              uint32_t fourth) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(first),
+               "r"(second), "r"(third), "r"(fourth)
                : "memory");
 }
 

@@ -60,6 +60,11 @@ class StripWriter {
     if (place_in_box(next) == 0 || next >= strip_.columns) store<kHasOnlyBoxes>(offset - place_in_box(offset));
   }
 
+ protected:
+  const Arguments<Epilogue>& arguments_;
+  const Strip& strip_;
+  Staging& staging_;
+
  private:
   using Product = typename Epilogue::Product;
   static constexpr bool kRaggedRows = Product::kRagged == Ragged::kRows;
@@ -133,10 +138,40 @@ class StripWriter {
     }
   }
 
-  const Arguments<Epilogue>& arguments_;
-  const Strip& strip_;
-  Staging& staging_;
   int end_of_boxes_;
+};
+
+// The same for a result that is dense down its columns. A lane stores eight rows of one.
+template <typename Tile, typename Epilogue, int kResult, int kPairs>
+class TransposingWriter : public StripWriter<Tile, Epilogue, kResult, kPairs> {
+ public:
+  using Base = StripWriter<Tile, Epilogue, kResult, kPairs>;
+  using Base::Base;
+
+  OPFORGE_DEVICE void write(const typename Base::Pair (&results)[2 * kPairs], int offset) const {
+    using Result = typename Base::Result;
+    const Strip& strip = this->strip_;
+    const GemmOutput<Epilogue>& output = this->arguments_.task.output;
+    auto* chunks = reinterpret_cast<Chunk*>(this->staging_.memory);
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 2 * kPairs; i += 4) {
+      store_matrices_transposed(shared_address(chunks + 8 * i + lane_index()), results[i].words[0],
+                                results[i + 1].words[0], results[i + 2].words[0], results[i + 3].words[0]);
+    }
+    __syncwarp();
+
+    const int half = lane_index() % 2;
+    const int64_t row = output.locate(strip.row + 8 * half).out;
+#pragma unroll
+    for (int i = 0; i < 2 * kPairs; i += 4) {
+      const int column = offset + 4 * i + lane_index() / 2;
+      const Chunk chunk = chunks[8 * i + lane_index() / 16 * 16 + 8 * half + lane_index() / 2 % 8];
+      if (row >= 0 && column < strip.columns)
+        write_whole(output.results[kResult].template at<Result>(strip.batch, 0, strip.column + column) + row, chunk);
+    }
+    __syncwarp();
+  }
 };
 
 }  // namespace sm90

@@ -82,7 +82,7 @@ class DriverLauncher {
                              static_cast<CUstream>(context_.stream()),
                              attributes,
                              0};
-    if (device().overlaps_launches) {
+    if (device().overlaps_launches && grid.starts_early) {
       attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
       attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
     }

@@ -44,6 +44,7 @@ struct PatchOperand {
   Patches patches;
   bool b_by_taps;  // B's batches are the filter's height and width
   bool reverses_taps;
+  bool is_flat;  // the map has no depth
 };
 
 // Shared memory holds the barriers, then the ring of stages, then the warps' staging buffers. A last tile's
@@ -101,6 +102,10 @@ template <typename In, typename Result>
 constexpr bool kIsReadByLines = kIsPerElement<In> && sizeof(typename In::Element) == sizeof(Result) &&
                                 (sizeof(Result) == 2 || sizeof(Result) == 4);
 
+// A filter's gradient has the terms for its rows, and those are dense in a channels-last filter.
+template <typename Product, typename Result>
+constexpr bool kStoresTransposed = Product::kSumsPositions && sizeof(Result) == 2;
+
 // The largest tile of an instance.
 template <int kTileRows, int kTileColumns>
 struct Layout {
@@ -146,6 +151,9 @@ struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
 }  // namespace sm90
 
 namespace sm80 {
+
+template <typename Product>
+constexpr bool kReadsTransposed = ProductKind::of<Product>().reads_transposed(Family::kSm80);
 
 struct Operand {
   Matrix matrix;
@@ -195,6 +203,9 @@ struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
 
 namespace simt {
 
+template <typename Product>
+constexpr bool kLoadsVectors = ProductKind::of<Product>().loads_vectors();
+
 template <typename Epilogue>
 struct Arguments {
   FirstOperand<typename Epilogue::Product, Matrix, GatheredMatrix, PatchMatrix<typename Epilogue::Product>> a;
@@ -217,7 +228,8 @@ struct Layout {
 template <typename Epilogue, typename Tile>
 struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
   using Layout = Tile;
-  using Bounds = BlockBounds<Tile::kThreads, 2>;
+  using Bounds = BlockBounds < Tile::kThreads,
+        Tile::kRows<Tile::kColumns && kLoadsVectors<typename Epilogue::Product> ? 4 : 2>;
 };
 
 }  // namespace simt

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../core/depthwise_layout.h"
+#include "../core/narrow_layout.h"
 #include "../core/window_layout.h"
 #include "task.h"
 
@@ -24,6 +25,23 @@ struct Convolve {
 };
 
 }  // namespace window
+
+namespace narrow {
+
+constexpr int kLaneRows = kStripPositions / 8;
+constexpr int kLaneColumns = kStripColumns / 4;
+
+template <typename Epilogue>
+struct Convolve {
+  using Bounds = BlockBounds<kThreads, kMostResidentBlocks, kMostSharedBytes>;
+  Patches patches;
+  Laid b;
+  GemmOutput<Epilogue> output;
+  Layout layout;
+  bool by_vector;
+};
+
+}  // namespace narrow
 
 namespace depthwise {
 

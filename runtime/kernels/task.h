@@ -51,17 +51,26 @@ constexpr int kPatchElements = kPatchRows * kPatchPitch;
 
 constexpr int kReduceThreads = 256;
 
+// Of each of the groups that a filter's gradient multiplied as one. Only the sums within a group are results.
+struct MergedGroups {
+  int channels = 0;
+  Divisor columns = Divisor(1 << 30);
+};
+
 template <typename Epilogue>
 struct ReduceSplits {
   using Bounds = BlockBounds<kReduceThreads>;
   using Product = typename Epilogue::Product;
-  // A convolution's large sums are its filter's gradient, whose columns lie apart.
+  // A convolution's large sums are its filter's gradient, whose columns lie apart. So a warp takes two runs from each
+  // of a patch's rows.
+  static constexpr bool kRunsDownRows = Product::kSumsPositions;
   static constexpr int kLongRun =
-      Product::kReadsPatches ? 1 : 16 / (sizeof(typename Product::Accumulator) * Product::kCount);
+      Product::kReadsPatches && !kRunsDownRows ? 1 : 16 / (sizeof(typename Product::Accumulator) * Product::kCount);
   GemmTask<Epilogue> task;
   Divisor columns;
   Divisor rows;
   int run_length;  // of a thread: 1, or as many results as 16 bytes of partial sums make
+  MergedGroups merged;
 };
 
 }  // namespace opforge

@@ -19,19 +19,38 @@ bool suits_register_loads(const Matrix& input, int columns) {
          (reinterpret_cast<uintptr_t>(input.data) | lengths * kBytes) % (by_lines ? 16 : 2 * kBytes) == 0;
 }
 
+// Each eight rows of a column are one aligned chunk, or none of them is stored.
+template <int kTensors>
+bool has_aligned_columns(const RowMap<kTensors>& map, const Matrix& result) {
+  const int64_t(&strides)[4] = map.strides[0];
+  const int64_t lengths =
+      map.rows.limit(3) | strides[0] | strides[1] | strides[2] | result.column_stride | result.inner_stride;
+  return strides[3] == 1 && (reinterpret_cast<uintptr_t>(result.data) | 2 * lengths) % 16 == 0;
+}
+
 // Rows that no single stride reaches must each start on 16 bytes too.
-template <typename Epilogue>
-bool has_aligned_results(const GemmOutput<Epilogue>& output, const GemmShape& shape) {
-  bool aligned = true;
-  for_each_result<Epilogue>([&](auto nth) {
-    constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
-    aligned =
-        aligned && shape.n % (16 / kBytes) == 0 &&
-        has_aligned_rows(output.results[decltype(nth)::kIndex], output.has_even_rows() ? shape.m : 1, shape.n, kBytes);
+template <typename Result, typename Epilogue>
+bool is_aligned_result(const GemmOutput<Epilogue>& output, const Matrix& result, const GemmShape& shape) {
+  constexpr int kBytes = sizeof(Result);
+  if constexpr (sm90::kStoresTransposed<typename Epilogue::Product, Result>) {
+    return has_aligned_columns(output.map, result);
+  } else {
+    bool aligned =
+        shape.n % (16 / kBytes) == 0 && has_aligned_rows(result, output.has_even_rows() ? shape.m : 1, shape.n, kBytes);
     if constexpr (Epilogue::Product::kReadsPatches) {
       for (const int64_t stride : output.map.strides[0]) aligned = aligned && stride * kBytes % 16 == 0;
       aligned = aligned && output.map.scatter.data == nullptr;
     }
+    return aligned;
+  }
+}
+
+template <typename Epilogue>
+bool has_aligned_results(const GemmOutput<Epilogue>& output, const GemmShape& shape) {
+  bool aligned = true;
+  for_each_result<Epilogue>([&](auto nth) {
+    constexpr int kIndex = decltype(nth)::kIndex;
+    aligned = aligned && is_aligned_result<ResultAt<Epilogue, kIndex>>(output, output.results[kIndex], shape);
   });
   return aligned;
 }
@@ -84,8 +103,9 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
     describe_openings(arguments.openings, plan, shape, kKind, Tile::kConsumerThreads);
   arguments.finishes_in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);
   arguments.follows_sibling = plan.follows_sibling;
-  arguments.has_result_maps =
-      arguments.finishes_in_registers && task.output.has_even_rows() && has_aligned_results(task.output, shape);
+  arguments.has_result_maps = arguments.finishes_in_registers && task.output.has_even_rows() &&
+                              has_aligned_results(task.output, shape) &&
+                              !sm90::kStoresTransposed<typename Epilogue::Product, ResultAt<Epilogue, 0>>;
   if (!arguments.has_result_maps) return arguments;
   for_each_result<Epilogue>([&](auto nth) {
     constexpr int kBytes = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);

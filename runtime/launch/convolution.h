@@ -87,6 +87,18 @@ void launch_window(const Launcher& launcher, const ConvPlan& plan, const PatchMa
   }
 }
 
+template <typename Epilogue, typename Launcher>
+void launch_narrow(const Launcher& launcher, const ConvPlan& plan, const Patches& patches,
+                   const GemmOutput<Epilogue>& output) {
+  if constexpr (ProductKind::of<typename Epilogue::Product>().has_narrow_kernel()) {
+    const narrow::Layout& layout = plan.narrow;
+    const bool by_vector = layout.bundle.columns % narrow::kLaneColumns == 0 &&
+                           can_finish_by_vector<Epilogue, narrow::kLaneColumns>(plan.writing);
+    launcher.launch({plan.gemm.blocks, 1, 1, layout.shared_bytes},
+                    narrow::Convolve<Epilogue>{patches, plan.writing.b, output, layout, by_vector});
+  }
+}
+
 template <int kTaps = depthwise::kShortSegment, typename Epilogue, typename Product, typename Launcher>
 void launch_depthwise(const Launcher& launcher, const ConvPlan& plan, const PatchMatrix<Product>& a,
                       const GemmTask<Epilogue>& task) {
@@ -112,19 +124,20 @@ inline sm90::TensorMap encode_im2col_map(const Device& device, const ConvProblem
   cuuint32_t steps[5] = {1, 1, 1, 1, 1};
   int lower[kSpatialAxes];
   int upper[kSpatialAxes];
-  for (int axis = 0; axis < 4; ++axis) {  // the driver counts from the width
-    sizes[axis + 1] = problem.image_size(3 - axis);
-    strides[axis] =
-        sizes[axis + 1] == 1 ? round_up<int64_t>(channels * bytes, 16) : problem.image.strides[3 - axis] * bytes;
-    if (axis == 3) break;
+  const int spatial_axes = needs_flat_map(problem) ? kSpatialAxes - 1 : kSpatialAxes;
+  for (int axis = 0; axis <= spatial_axes; ++axis) {
+    const int own = axis == spatial_axes ? 0 : 3 - axis;  // the driver counts from the width
+    sizes[axis + 1] = problem.image_size(own);
+    strides[axis] = sizes[axis + 1] == 1 ? round_up<int64_t>(channels * bytes, 16) : problem.image.strides[own] * bytes;
+    if (axis == spatial_axes) break;
     const Slide& slide = problem.slides[2 - axis];
     steps[axis + 1] = slide.stride;
     lower[axis] = -slide.padding;
     upper[axis] = static_cast<int>(upper_corner(slide, problem.positions[3 - axis]));
   }
   CUtensorMap map;
-  sm90::check_map(device.encode_im2col(&map, sm90::map_type(bytes, bytes == 4), 5, problem.image.data, sizes, strides,
-                                       lower, upper, kLineBytes / bytes, box_pixels, steps,
+  sm90::check_map(device.encode_im2col(&map, sm90::map_type(bytes, bytes == 4), spatial_axes + 2, problem.image.data,
+                                       sizes, strides, lower, upper, kLineBytes / bytes, box_pixels, steps,
                                        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return bit_cast<sm90::TensorMap>(map);
@@ -144,7 +157,8 @@ struct PatchSource {
             Product::kSumsPositions,
             matrix.patches,
             plan.b_by_taps,
-            plan.reverses_taps};
+            plan.reverses_taps,
+            needs_flat_map(plan.reading)};
   }
   GemmShape shape_of_b() const {
     const int* terms = plan.reading.terms;
@@ -183,11 +197,14 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const ConvProble
   const detail::PatchSource<Product> a = {plan, {patches_of(plan.reading, plan.channel_pitch), fill}, fill_chunk};
   if (plan.method == ConvMethod::kTiles) detail::launch_main(launcher, plan.gemm, a, task);
   if (plan.method == ConvMethod::kWindow) detail::launch_window(launcher, plan, a.matrix, task);
+  if (plan.method == ConvMethod::kNarrow) detail::launch_narrow(launcher, plan, a.matrix.patches, task.output);
   if constexpr (Product::kHasChannelGroups) {
     if (plan.method == ConvMethod::kDepthwise) detail::launch_depthwise(launcher, plan, a.matrix, task);
     if (plan.method == ConvMethod::kDirect) detail::launch_direct(launcher, a.matrix, plan.gemm.b.matrix, task);
   }
-  detail::launch_reduction(launcher, task);
+  const MergedGroups merged =
+      plan.merged_groups > 1 ? MergedGroups{problem.terms[3], Divisor(problem.columns)} : MergedGroups();
+  detail::launch_reduction(launcher, task, merged);
 }
 
 }  // namespace opforge

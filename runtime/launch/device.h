@@ -16,6 +16,7 @@ struct Grid {
   int cluster = 1;
   std::optional<int> shared_bytes = {};  // these two, if less than the kernel's most
   std::optional<int> threads = {};
+  bool starts_early = true;  // while the kernel before drains
 };
 
 // What the probe kernel's attributes tell of the code that was loaded for a GPU.

@@ -49,7 +49,7 @@ GemmTask<Epilogue> make_task(const GemmShape& shape, const GemmPlan& plan, const
     const bool has_lines_along_k = family != Family::kSimt && !(plan.a.transposed && plan.b.transposed);
     return {shape, {plan.schedule, kKind.step_elements(family), has_lines_along_k, spans}, output};
   } else {
-    char* partials = plan.schedule.splits() > 1 ? workspace + plan.partials_offset : nullptr;
+    char* partials = plan.has_partials() ? workspace + plan.partials_offset : nullptr;
     return {shape, plan.schedule, output, reinterpret_cast<typename Epilogue::Product::Accumulator*>(partials)};
   }
 }
@@ -89,7 +89,7 @@ void launch_tiles(const Launcher& launcher, const GemmPlan& plan, const Source& 
     } else if constexpr (kSame<Kernel, thin::Gemm<Epilogue>>) {
       launcher.launch({plan.blocks, 1, 1, {}, plan.thin_warps * kWarpSize}, Kernel{describe_in_place(plan, a, task)});
     } else {
-      launcher.launch({plan.blocks, 1, plan.kernel.cluster.area()},
+      launcher.launch({plan.blocks, 1, plan.kernel.cluster.area(), {}, {}, starts_early(task.shape, plan.kernel)},
                       Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
     }
   });
@@ -110,16 +110,21 @@ void launch_main(const Launcher& launcher, const GemmPlan& plan, const Source& a
 }
 
 template <typename Epilogue, typename Launcher>
-void launch_reduction(const Launcher& launcher, const GemmTask<Epilogue>& task) {
+void launch_reduction(const Launcher& launcher, const GemmTask<Epilogue>& task, const MergedGroups& merged = {}) {
   if (task.partials == nullptr) return;
   using Kernel = ReduceSplits<Epilogue>;
   const auto elements = static_cast<int>(task.shape.elements());
-  // Long runs leave fewer threads, which pays once they would not all be resident.
-  const bool is_large = elements > 12 * kReduceThreads * launcher.device().gpu.multiprocessors;
-  const bool has_runs = task.output.results[0].column_stride == 1 && task.shape.n % Kernel::kLongRun == 0;
+  // Long runs leave fewer threads, which pays once they would not all be resident, or their stores would be scattered.
+  const bool is_large =
+      elements > (Kernel::kRunsDownRows ? 6 : 12) * kReduceThreads * launcher.device().gpu.multiprocessors;
+  const GemmShape& shape = task.shape;
+  const bool has_runs = Kernel::kRunsDownRows
+                            ? shape.m % kPatchRows == 0 && shape.n % (2 * Kernel::kLongRun) == 0 &&
+                                  merged.columns.value() % Kernel::kLongRun == 0
+                            : task.output.results[0].column_stride == 1 && shape.n % Kernel::kLongRun == 0;
   const int run_length = is_large && has_runs ? Kernel::kLongRun : 1;
   launcher.launch({ceil_div(elements / run_length, kReduceThreads)},
-                  Kernel{task, Divisor(task.shape.n), Divisor(task.shape.m), run_length});
+                  Kernel{task, Divisor(task.shape.n), Divisor(task.shape.m), run_length, merged});
 }
 
 }  // namespace detail

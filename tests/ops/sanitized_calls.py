@@ -119,12 +119,24 @@ for channels in (8, 5):
     table, w = random(float16, 50, channels), random(float16, 16, channels, 2, 1, 1)
     ops.conv.sparse_conv(table, index, w, random(float16, 50, 16), out_index)
 
-# A forced family leaves out the dot kernel and the thin one.
+# Filters that reach far; a filter's gradient stored whole, and added up in runs of merged groups.
+x, w = random(float16, 1, 9, 9, 64).movedim(-1, 1), random(float16, 72, 3, 3, 64).movedim(-1, 1)
+ops.conv.conv2d_weight(x, w.shape, ops.conv.conv2d(x, w, None, 1, 20, 20), 1, 20, 20)
+x = random(float16, 1, 4, 4, 384).movedim(-1, 1)
+ops.conv.conv2d_weight(x, [384, 8, 3, 3], x, 1, 1, 1, 48)
+
+# A forced family leaves out the dot kernel, the thin one and the narrow one.
 if os.environ.pop("OPFORGE_KERNELS") == "simt":
     run_kernels_along_k = functools.partial(run_each_kernel, wanted=lambda kernel: kernel.tile[0] == 8)
     for m, n, k in [(1, 5, 1600), (11, 7, 1602), (11, 7, 333), (11, 7, 4112)]:
         run_kernels_along_k("gated", "swiglu_stacked", random(bfloat16, m, k), random(bfloat16, 2 * n, k))
         run_kernels_along_k("mylib", "gemm", random(int8, m, k), random(int8, k, n), random(int32, m, n))
         run_kernels_along_k("mylib", "gemm", random(int8, m, k), random(int8, n, k).T)
+    for channels, filters, groups, stride in [(16, 40, 1, 1), (12, 8, 1, 2), (80, 80, 10, 1), (33, 22, 11, 2)]:
+        x = ops.random(float16, 7, 6, 5, channels).index_fill(0, torch.tensor(3), torch.inf).cuda().movedim(-1, 1)
+        w = random(float16, filters, 3, 3, channels // groups).movedim(-1, 1)
+        y = ops.conv.conv2d(x, w, random(float16, filters), stride, 1, 1, groups)
+        ops.conv.conv2d_input(x.shape, w, y, stride, 1, 1, groups)
+    ops.conv.conv2d_int8(random(int8, 600, 16, 16, 16), random(int8, 8, 16, 3, 3), random(float32, 8), None, 1, 1)
 torch.cuda.synchronize()
 print("all calls made")

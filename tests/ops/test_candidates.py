@@ -43,9 +43,8 @@ def test_half_precision_in_every_layout(gpu, family, shape):
         check_each(gpu, "mylib.gemm", with_layout(a, a_layout), with_layout(b, b_layout), c)
 
 
+@pytest.mark.usefixtures("hopper")
 def test_hopper_offers_every_width_height_and_cluster(gpu):
-    if torch.cuda.get_device_capability()[0] != 9:
-        pytest.skip("needs Hopper")
     kernels = check_each(gpu, "mylib.gemm", gpu.whole(bfloat16, 600, 512), gpu.whole(bfloat16, 512, 600))
     tiles = [(rows, columns) for rows, most in WIDEST_TILES.items() for columns in range(32, most + 1, 32)]
     on_hopper = [each for each in kernels if each.family == "sm90"]
@@ -53,9 +52,8 @@ def test_hopper_offers_every_width_height_and_cluster(gpu):
     assert any(each.splits > 1 for each in on_hopper)
 
 
+@pytest.mark.usefixtures("hopper")
 def test_hopper_has_finer_widths_for_untransposed_operands(gpu):
-    if torch.cuda.get_device_capability()[0] != 9:
-        pytest.skip("needs Hopper")
     m, n, k = 1500, 1640, 400
     x, w, scale = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, n, k), gpu.whole(float32, n)
     residual = gpu.whole(bfloat16, m, n)
@@ -150,9 +148,8 @@ def test_few_results_in_every_dtype(gpu, shape, layout):
 
 
 @pytest.mark.parametrize("shape", [(1, 37, 2608), (8, 4300, 1024), (19, 10, 20016), (9, 3, 144), (3, 1, 16)], ids=str)
+@pytest.mark.usefixtures("mma_sync")
 def test_few_aligned_rows_in_every_dtype_of_the_tensor_cores(gpu, shape):
-    if torch.cuda.get_device_capability()[0] < 8:
-        pytest.skip("needs mma.sync")
     m, n, k = shape
 
     def operands(a_dtype, b_dtype, *batch):
@@ -197,6 +194,15 @@ def test_float32_in_every_layout(gpu, shape):
     for a_layout, b_layout in itertools.product(LAYOUTS, repeat=2):
         check_each(gpu, "dense.bmm", with_layout(a, a_layout), with_layout(b, b_layout))
     check_each(gpu, "dense.bmm_tf32", a, b)
+
+
+@pytest.mark.usefixtures("mma_sync")
+@pytest.mark.parametrize("shape", [(5, 300, 1000), (132, 260, 68), (100, 36, 524)], ids=str)
+def test_tf32_reads_transposed_operands_where_they_lie(gpu, shape):
+    m, n, k = shape
+    a, b = gpu.random(float32, 2, m, k), gpu.random(float32, 2, k, n)
+    for layout in LAYOUTS[: 2 if m % 4 == 0 else 1]:
+        assert "sm80" in {each.family for each in check_each(gpu, "dense.bmm_tf32", with_layout(a, layout), b)}
 
 
 def test_each_kind_of_product_a_little_past_whole_waves(gpu):
@@ -252,3 +258,13 @@ def test_convolutions_and_their_gradients(gpu, family, size, stride):
     check_each(gpu, "conv.conv2d", x, w, gpu.whole(float16, 136), *geometry)
     check_each(gpu, "conv.conv2d_input", list(x.shape), w, grad, *geometry)
     check_each(gpu, "conv.conv2d_weight", x, list(w.shape), grad, *geometry)
+
+
+@pytest.mark.parametrize(("channels", "filters", "groups"), [(192, 200, 1), (68, 40, 1), (256, 512, 32), (96, 72, 4)])
+def test_weight_gradients_of_few_positions_for_many_results(gpu, family, channels, filters, groups):
+    """Hopper stores whole sums down the columns. Split ones, and merged groups, are added up in runs."""
+    x, grad = (
+        gpu.whole(float16, 3, 9, 10, channels).movedim(-1, 1),
+        gpu.whole(float16, 3, 9, 10, filters).movedim(-1, 1),
+    )
+    check_each(gpu, "conv.conv2d_weight", x, [filters, channels // groups, 3, 3], grad, [1, 1], [1, 1], [1, 1], groups)

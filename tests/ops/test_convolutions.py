@@ -4,13 +4,9 @@ import random
 
 import pytest
 import torch
-from support import Bench, kernels_run_by, refused
+from support import Bench, kernels_run_by, last, refused
 from torch import bfloat16, float8_e4m3fn, float16, float32, float64, int8, int32, int64, uint8
 from torch.nn import functional
-
-
-def last(tensor):
-    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 @pytest.mark.parametrize("channels", [64, 3])
@@ -191,6 +187,28 @@ def test_depthwise_with_a_long_weight_gradient(on, channels, multiplier):
     grad = on.conv.conv2d(x, w, **settings)
     on.check("conv.conv2d_input", list(x.shape), w, grad, **settings)
     on.check("conv.conv2d_weight", x, list(w.shape), grad, **settings)
+
+
+@pytest.mark.parametrize(("dilation", "padding"), [(24, 24), (127, 127), (127, 128), (127, 129), (128, 100)])
+def test_filters_that_reach_as_far_as_the_copy_engine_or_further(on_each, dilation, padding):
+    x, w = last(on_each.whole(float16, 2, 72, 60, 61)), last(on_each.whole(float16, 40, 72, 3, 3))
+    settings = {"padding": padding, "dilation": dilation}
+    on_each.check("conv.conv2d", x, w, **settings)
+    grad = last(on_each.whole(float16, *on_each.conv.conv2d(x, w, **settings).shape))
+    on_each.check("conv.conv2d_input", list(x.shape), w, grad, **settings)
+    on_each.check("conv.conv2d_weight", x, list(w.shape), grad, **settings)
+
+
+@pytest.mark.parametrize(("channels", "taps"), [(3, 4), (3, 7), (1, 2), (24, 2)])
+@pytest.mark.parametrize("spare", [0, 1])
+def test_input_gradients_of_filters_that_lie_side_by_side(on_each, channels, taps, spare):
+    """Channels-last, and with no pixel to spare, the phases of a row are one problem."""
+    w, grad = last(on_each.whole(float16, 40, channels, taps, taps)), last(on_each.whole(float16, 2, 40, 5, 6))
+    size = [2, channels, 5 * taps + 1, 6 * taps + spare]
+    for each in (w, w.contiguous()):
+        on_each.check("conv.conv2d_input", size, each, grad, taps)
+    for bias in (None, on_each.whole(float32, channels)):
+        on_each.check("windows.upsample", grad.float(), w.float(), bias, taps, 0, spare)
 
 
 def test_depthwise_with_a_stride_far_longer_than_the_image(on):

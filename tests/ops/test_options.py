@@ -3,7 +3,7 @@
 import opforge
 import pytest
 import torch
-from support import kernels_run_by
+from support import kernels_run_by, last
 from torch import bfloat16, float8_e4m3fn, float16, float32
 
 INVARIANT = """
@@ -91,15 +91,23 @@ def test_so_has_a_row_of_a_pair_a_group_a_list_or_a_depthwise_filter(on_each, n,
     assert_rows_are_alike(lambda x: ops.depthwise(x, filters), len(images), images)
 
 
+@pytest.mark.parametrize("binding", ["stable"], indirect=True)
+@pytest.mark.parametrize("size", [3, 20])
+def test_so_has_an_image_of_few_channels(on, size):
+    ops, count = opforge.load_inline("invariant", INVARIANT), 600 if on.device == "cuda" else 30
+    images, filters = last(on.random(float16, count, 32, size, size)), last(on.random(float16, 24, 32, 3, 3))
+    shift = on.random(float32, count, 24, 1, 1)
+    assert_rows_are_alike(lambda x, shift: ops.conv(x, filters, shift), count, images, shift)
+
+
 def test_a_pin_changes_no_result(on_stable):
     a, b = on_stable.whole(bfloat16, 200, 520), on_stable.whole(bfloat16, 520, 200)
     assert torch.equal(opforge.load_inline("pinned", PINNED).gemm(a, b), a.float() @ b.float())
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
 def test_a_pin_chooses_the_kernel_or_says_that_it_cannot(capfd, recwarn, monkeypatch):
-    if torch.cuda.get_device_capability()[0] != 9:
-        pytest.skip("needs Hopper")
     gemm = opforge.load_inline("pinned", PINNED).gemm
     a = torch.ones(512, 512, dtype=bfloat16, device="cuda")
     names = " ".join(kernels_run_by(lambda: gemm(a, a)))

@@ -96,10 +96,10 @@ TEST_CASE("a B streams past L2 only if it is loaded once, and could not stay the
 }
 
 TEST_CASE("few results take the dot kernel, unless a family is forced", "[runtime]") {
-  const Workload few = {{100, 12, 1002}, Family::kSm90, /*repacks=*/true};
+  const Workload few = {{100, 12, 1002}, Family::kSm90, /*repacked_rows=*/112};
   CHECK(choose(few, {}).tile == kDotTile);
   CHECK(choose(few, {}, {132, Family::kSm90, Family::kSm90}).family == Family::kSm90);
-  CHECK(choose({{1000, 1000, 1002}, Family::kSm90, /*repacks=*/true}, {}).family == Family::kSm90);
+  CHECK(choose({{1000, 1000, 1002}, Family::kSm90, /*repacked_rows=*/2000}, {}).family == Family::kSm90);
 }
 
 TEST_CASE("few aligned rows take the thin kernel, unless their sums must not depend on M", "[runtime]") {
@@ -169,10 +169,10 @@ TEST_CASE("a tuned kernel is for its own shape and GPU, and yields to a pin", "[
 TEST_CASE("a batch-invariant op keeps one family and whole sums at every M", "[runtime]") {
   const Tuning invariant = {{}, true, {{132, {1, 64, 16384}, {Family::kSm90, {64, 64}, {1, 1}, 8}}}};
   CHECK(choose({{1, 64, 16384}, Family::kSm90}, {}).splits > 1);
-  CHECK(choose({{1, 8, 9}, Family::kSm90, /*repacks=*/true}, {}).family == Family::kSimt);
+  CHECK(choose({{1, 8, 9}, Family::kSm90, /*repacked_rows=*/9}, {}).family == Family::kSimt);
   for (int m = 1; m < 100000; m *= 3) {
     CHECK(choose({{m, 64, 16384}, Family::kSm90}, invariant).splits == 1);
-    CHECK(choose({{m, 8, 9}, Family::kSm90, /*repacks=*/true}, invariant).family == Family::kSm90);
+    CHECK(choose({{m, 8, 9}, Family::kSm90, /*repacked_rows=*/m + 8}, invariant).family == Family::kSm90);
   }
 }
 

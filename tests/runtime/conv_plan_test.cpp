@@ -90,13 +90,41 @@ TEST_CASE("the segments of a depthwise filter hold each tap once, a stride's wor
   }
 }
 
-TEST_CASE("what TMA cannot address goes to the sm80 kernel, and tiny groups to their own", "[runtime]") {
+TEST_CASE("what TMA cannot address goes to the sm80 kernel", "[runtime]") {
   CHECK(plan(layer(64, 64, 3, 9)).gemm.kernel.family == Family::kSm80);
-  CHECK(plan(layer(64, 64, 35)).gemm.kernel.family == Family::kSm80);
-  CHECK(plan(layer(64, 64, 3, 1, 2)).gemm.kernel.family == Family::kSm80);
+  CHECK(plan(layer(64, 64, 259)).gemm.kernel.family == Family::kSm80);
+  CHECK(plan(layer(192, 192, 3, 1, 2)).gemm.kernel.family == Family::kSm80);
   CHECK(plan(layer(128, 128, 3, 1, 2)).gemm.kernel.family == Family::kSm90);
+
+  ConvProblem far = layer(64, 64, 35);
+  CHECK(plan(far).gemm.kernel.family == Family::kSm90);
+  far.slides[0].size = far.terms[0] = 2;
+  CHECK(plan(far).gemm.kernel.family == Family::kSm80);
+}
+
+TEST_CASE("small groups and narrow layers take kernels of their own, with no workspace", "[runtime]") {
+  for (const ConvProblem& problem : {layer(32, 32, 3), layer(16, 32, 3, 2), layer(128, 128, 3, 1, 32),
+                                     layer(216, 216, 3, 2, 9), layer(64, 128, 3, 1, 64)}) {
+    CHECK(plan(problem).method == ConvMethod::kNarrow);
+    CHECK(plan(problem).gemm.workspace_bytes == 0);
+  }
+  CHECK(plan(layer(64, 64, 3)).method == ConvMethod::kTiles);
+  CHECK(plan(layer(32, 256, 3)).method == ConvMethod::kTiles);
   CHECK(plan(layer(64, 64, 3, 1, 64)).method == ConvMethod::kDepthwise);
-  CHECK(plan(layer(64, 128, 3, 1, 64)).method == ConvMethod::kDirect);
+  CHECK(plan_conv(layer(64, 128, 3, 1, 64), {kHalf, {72, Family::kSimt}, {}}).method == ConvMethod::kDirect);
+  CHECK(plan_conv(layer(32, 32, 3), {kHalf, kHopper, {{{128, 32}}}}).method == ConvMethod::kTiles);
+}
+
+TEST_CASE("a filter's gradient merges groups into whole lines, or else all of them", "[runtime]") {
+  const auto merged = [](int channels, int groups) {
+    const ConvPlan gradient = plan_conv(layer(channels, channels, 3, 1, groups), {kGradient, kHopper, {}});
+    CHECK((gradient.merged_groups == 1 || gradient.gemm.has_partials()));
+    return gradient.merged_groups;
+  };
+  CHECK(merged(128, 32) == 16);
+  CHECK(merged(216, 9) == 9);
+  CHECK(merged(128, 2) == 1);
+  CHECK(merged(24 * 13, 13) == 1);
 }
 
 TEST_CASE("a depthwise image too large to pack is read where it lies", "[runtime]") {

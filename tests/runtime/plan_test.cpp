@@ -41,6 +41,25 @@ bool covers_every_step_once(const GemmShape& shape, TileShape tile, Order order,
          std::all_of(done.begin(), done.end(), [&](auto& entry) { return entry.second == steps; });
 }
 
+TEST_CASE("float32 blocks fill each multiprocessor twice, and start early only if they are brief", "[runtime]") {
+  const GemmProblem problem = dense(1280, 1536, 4096);
+  const GemmPlan planned = plan(problem, kFloat);
+  CHECK(planned.blocks > 1.5 * kHopper.multiprocessors);
+  CHECK_FALSE(starts_early(problem.shape, planned.kernel));
+  CHECK(starts_early({1280, 1536, 16}, planned.kernel));
+}
+
+TEST_CASE("tf32 repacks a transposed weight only for many rows", "[runtime]") {
+  constexpr ProductKind kTf32 = ProductKind::of<MatrixProduct<float, float, Precision::kTf32>>();
+  for (const int m : {40, 4096}) {
+    GemmProblem problem = dense(m, 4096, 4096);
+    problem.b = transpose(problem.b);
+    const GemmPlan planned = plan(problem, kTf32);
+    CHECK(planned.b.repacked == (m == 4096));
+    CHECK(planned.kernel.family == (m == 4096 ? Family::kSm90 : Family::kSm80));
+  }
+}
+
 TEST_CASE("a schedule visits every step of every tile once", "[runtime]") {
   int faults = 0;
   for (int m = 1; m < 7000; m += 251) {
