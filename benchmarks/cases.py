@@ -32,8 +32,8 @@ def _operands(dtype: torch.dtype, *batch: int) -> Callable[..., dict[str, Tensor
     return lambda m, n, k: {"a": _random(dtype, *batch, m, k), "b": _random(dtype, *batch, n, k).mT}
 
 
-def _row_major(m: int, n: int, k: int) -> dict[str, Tensor]:
-    return {"a": _random(bfloat16, m, k), "b": _random(bfloat16, k, n)}
+def _row_major(dtype: torch.dtype, *batch: int) -> Callable[..., dict[str, Tensor]]:
+    return lambda m, n, k: {"a": _random(dtype, *batch, m, k), "b": _random(dtype, *batch, k, n)}
 
 
 def _scaled(dtype: torch.dtype) -> Callable[..., dict[str, Tensor]]:
@@ -125,7 +125,7 @@ _LARGE = ("large",)
 _DENSE = ("large", "medium")
 PRODUCTS = (
     Case("bf16", "torch.mm", "mylib", "gemm", _operands(bfloat16), lambda a, b: a @ b, compiled_groups=("ragged",)),
-    Case("bf16-row-major", "torch.mm", "mylib", "gemm", _row_major, lambda a, b: a @ b, _LARGE),
+    Case("bf16-row-major", "torch.mm", "mylib", "gemm", _row_major(bfloat16), lambda a, b: a @ b, _LARGE),
     Case("int8", "torch._int_mm", "mylib", "gemm", _operands(int8), lambda a, b: torch._int_mm(a, b)),
     Case("w8a8", "torch.compile", "quantised", "linear_w8a8", _scaled(int8), _w8a8, _DENSE, compiled_groups=_DENSE),
     Case("fp8", "torch._scaled_mm", "quantised", "linear_fp8", _scaled(float8_e4m3fn), _fp8),
@@ -158,6 +158,14 @@ PRODUCTS = (
     _grouped_case("routed-swiglu", "torch.compile", "routed_swiglu", _routed, _routed_swiglu, compiled=True),
     _grouped_case("list", "torch.mm on each", "gemm_list", _listed, lambda a, b: list(map(torch.mm, a, b))),
 )
+
+# Those that are also timed on random shapes, and on how many.
+_NAMED = {case.name: case for case in PRODUCTS}
+RANDOM_PRODUCTS = {
+    "random": (_NAMED["bf16"], 150),
+    "random-float32": (_NAMED["float32"], 40),
+    "random-tf32": (replace(_NAMED["tf32"], name="tf32-row-major", make=_row_major(float32, 1)), 40),
+}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 import opforge
 import tomllib
 import torch
-from cases import MAPS, PRODUCTS, ROW_OPS, Case, Map
+from cases import MAPS, PRODUCTS, RANDOM_PRODUCTS, ROW_OPS, Case, Map
 from convolutions import CONVOLUTIONS, Layer, Pass
 from opforge._bench import accepts, set_up_peers
 from opforge._reference.description import as_list, read_definitions
@@ -20,7 +20,7 @@ from opforge._verify import check_call
 
 OPS = Path(__file__).parent.parent / "ops"
 WORKLOADS = tomllib.loads(Path(__file__).with_name("workloads.toml").read_text())
-NAMES = [case.name for case in (*PRODUCTS, *CONVOLUTIONS)] + ["random", "elementwise", "rows"]
+NAMES = [case.name for case in (*PRODUCTS, *CONVOLUTIONS)] + [*RANDOM_PRODUCTS, "elementwise", "rows"]
 
 Rivals = dict[str, Callable[..., object]]
 Timing = Callable[[], dict[str, float]]  # needs the GPU to itself
@@ -83,8 +83,8 @@ def prepare_product(case: Case, shape: list[int], *, compiles: bool) -> Timing:
     return timing
 
 
-def prepare_convolution(case: Pass, group: str, shape: list[int], *, compiles: bool) -> Timing:
-    layer = Layer(group == "depthwise", *shape)
+def prepare_convolution(case: Pass, shape: list[int], *, compiles: bool) -> Timing:
+    layer = Layer(*shape)
     load("conv")
     set_up_peers(tf32=False)
     # Float16 ignores this, but PyTorch keeps cuDNN's choices under it. So it searches again once the GPU is quiet.
@@ -122,12 +122,12 @@ def tables(chosen: list[str], *, quick: bool) -> Iterator[Table]:
             yield Table(case.name, group, case.peer_name, WORKLOADS[case.suite][group], prepare)
     for one in (one for one in CONVOLUTIONS if one.name in chosen):
         for group in one.groups:
-            prepare = functools.partial(prepare_convolution, one, group, compiles=not quick)
+            prepare = functools.partial(prepare_convolution, one, compiles=not quick)
             yield Table(one.name, group, "cuDNN in float16", WORKLOADS["conv2d"][group], prepare)
-    if "random" in chosen:
-        plain = PRODUCTS[0]
-        prepare = functools.partial(prepare_product, plain, compiles=False)
-        yield Table(plain.name, "random", plain.peer_name, random_shapes(150), prepare)
+    for name, (case, count) in RANDOM_PRODUCTS.items():
+        if name in chosen:
+            prepare = functools.partial(prepare_product, case, compiles=False)
+            yield Table(case.name, "random", case.peer_name, random_shapes(count), prepare)
     for each in (*(MAPS if "elementwise" in chosen else ()), *(ROW_OPS if "rows" in chosen else ())):
         prepare = functools.partial(prepare_map, each)
         yield Table(each.name, "large", "a copy", WORKLOADS["elementwise"]["large"], prepare)

@@ -12,7 +12,6 @@ from torch.nn import functional
 
 @dataclass(frozen=True)
 class Layer:
-    depthwise: bool
     batch: int
     height: int
     width: int
@@ -21,14 +20,11 @@ class Layer:
     size: int
     stride: int
     padding: int
-
-    @property
-    def groups(self) -> int:
-        return self.channels if self.depthwise else 1
+    groups: int = 1
 
     @property
     def settings(self) -> dict[str, int]:
-        return {"stride": self.stride, "padding": self.padding} | ({"groups": self.groups} if self.depthwise else {})
+        return {"stride": self.stride, "padding": self.padding} | ({"groups": self.groups} if self.groups > 1 else {})
 
     def make_tensors(self) -> dict[str, Tensor]:
         def channels_last(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -53,7 +49,7 @@ class Pass:
     op: str
     tensors: Callable[[Mapping[str, Tensor]], dict[str, Any]]
     peer: Callable[..., Any]
-    groups: tuple[str, ...] = ("resnet", "rgb", "unet", "depthwise")
+    groups: tuple[str, ...] = ("resnet", "rgb", "unet", "narrow", "resnext", "depthwise")
 
     def arguments(self, layer: Layer, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
         return self.tensors(tensors) | layer.settings
@@ -80,7 +76,7 @@ CONVOLUTIONS = (
         "conv2d_int8",
         lambda t: {"x": t["x8"], "w": t["w8"], "scale": t["scale"]},
         _forward,
-        ("resnet", "rgb", "unet"),
+        ("resnet", "rgb", "unet", "narrow"),
     ),
     Pass(
         "conv-input",
