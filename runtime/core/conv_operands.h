@@ -179,7 +179,7 @@ inline bool is_in_reach(const ConvProblem& problem, int bits) {
   return true;
 }
 
-// A map without depth has more bits for the other axes, but is no faster.
+// Of a problem that suits TMA. A map without depth has more bits for the other axes, but is no faster.
 inline bool needs_flat_map(const ConvProblem& problem) { return !is_in_reach(problem, 5); }
 
 // TMA's im2col mode pads with nothing but zeros. It reads whole lines, which would reach into the next group's

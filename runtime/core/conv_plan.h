@@ -6,6 +6,7 @@
 #include "window_plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
@@ -62,20 +63,18 @@ inline void plan_narrow(ConvPlan& plan, const ConvProblem& problem, const narrow
   plan.gemm.blocks = plan.narrow.blocks_of_part * plan.narrow.all_parts.value();
 }
 
-// A filter's gradient multiplies small groups together, until their channels fill whole lines, and keeps the sums
-// that stay within a group.
-inline int count_merged_groups(const ConvProblem& problem, const ProductKind& kind) {
+// How many groups a filter's gradient multiplies as one: the fewest whose channels fill whole lines, or else all. It
+// keeps only the sums that stay within a group.
+inline int choose_groups_to_merge(const ConvProblem& problem, int bytes) {
   constexpr int64_t kMostChannels = 256;
   constexpr double kMostSums = 1 << 26;
-  const int64_t channels = problem.terms[3];
-  for (int count = 1; count <= problem.groups && count * channels <= kMostChannels; ++count) {
-    if (problem.groups % count != 0 ||
-        (count < problem.groups && count * channels * kind.operand_bytes % kLineBytes != 0))
-      continue;
-    const double sums = 1.0 * count * problem.groups * problem.columns * static_cast<double>(count_of(problem.terms));
-    return sums <= kMostSums && can_pack_all_groups(problem) ? count : 1;
-  }
-  return 1;
+  const int line = kLineBytes / bytes;
+  const int fewest = line / std::gcd(problem.terms[3], line);
+  const int count = problem.groups % fewest == 0 ? fewest : problem.groups;
+  const int64_t channels = round_up<int64_t>(int64_t{count} * problem.terms[3], line);
+  const double taps = 1.0 * problem.terms[0] * problem.terms[1] * problem.terms[2];
+  const double sums = taps * static_cast<double>(channels) * problem.groups * problem.columns;
+  return channels <= kMostChannels && sums <= kMostSums && can_pack_all_groups(problem) ? count : 1;
 }
 
 // A run's pixel coordinates must fit an int.
@@ -200,19 +199,19 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const Chooser& chooser) {
   if (is_empty) family = Family::kSimt;
   const int64_t group_size = int64_t{problem.terms[3]} * problem.columns;
   const bool is_dense_on_tensor_cores = family != Family::kSimt && !is_indexed;
-  const bool may_use_window = is_dense_on_tensor_cores && !kind.sums_positions;
+  const bool may_keep_window = is_dense_on_tensor_cores && !kind.sums_positions;
   const bool may_merge = is_dense_on_tensor_cores && kind.sums_positions;
   const int bytes = kind.operand_bytes;
 
   if (only_stores) {
     detail::plan_empty_sum(plan, chooser);
-  } else if (const auto layout = may_use_window ? window::choose_layout(problem, bytes, gpu) : std::nullopt) {
+  } else if (const auto layout = may_keep_window ? window::choose_layout(problem, bytes, gpu) : std::nullopt) {
     detail::plan_window(plan, *layout, gpu);
   } else if (!is_indexed && !is_empty && detail::suits_depthwise_kernels(problem)) {
     detail::plan_depthwise(plan, problem, kind, gpu);
-  } else if (const auto tiling = may_use_window ? detail::choose_narrow_tiling(problem, chooser) : std::nullopt) {
+  } else if (const auto tiling = may_keep_window ? detail::choose_narrow_tiling(problem, chooser) : std::nullopt) {
     detail::plan_narrow(plan, problem, *tiling, bytes);
-  } else if (const int count = may_merge ? detail::count_merged_groups(problem, kind) : 1; count > 1) {
+  } else if (const int count = may_merge ? detail::choose_groups_to_merge(problem, bytes) : 1; count > 1) {
     detail::plan_merged_tiles(plan, problem, chooser, family, count);
   } else if (problem.groups > 1 && group_size <= kLargestDirectGroup) {
     detail::plan_direct(plan, kind, gpu);

@@ -93,7 +93,7 @@ inline double estimate_sharing(const ProductKind& kind, const KernelChoice& kern
   const double area = kernel.tile.area();
   const double blocks = std::ceil(waves);
   if (kernel.family == Family::kSm80) return blocks * (steps * (area / 13.7 + 330) + 0.1 * area) + 800;
-  const bool is_large = kernel.tile.rows == kernel.tile.columns;
+  const bool is_large = kernel.tile.rows >= 128;
   const double shares = blocks == 1 ? (is_large ? 1.65 : 1.45) : is_large ? 2 * std::ceil(blocks / 2) : blocks;
   const double step = (area / 7.3 + 290) * (kind.is_float ? 1 : 2.25);  // bytes are loaded one by one
   return shares * (steps * step + 0.16 * area) + 1600;

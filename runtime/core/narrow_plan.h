@@ -13,12 +13,13 @@ namespace opforge OPFORGE_HIDDEN {
 namespace narrow {
 
 // Small groups would leave a tile mostly padding. With one group, a tile is bound by loading a line for each tap of
-// each position, at the cost of about so many of this kernel's steps.
+// each position. The constants here and in estimate_cycles are fitted to an H100's times for about a hundred layers.
 inline bool pays(const ConvProblem& problem, int bytes, bool ignores_batch) {
   const int64_t group_bytes = int64_t{problem.terms[3]} * bytes;
   if (problem.groups > 1 || group_bytes > kLineBytes) return group_bytes < kLineBytes;
   if (problem.terms[3] <= window::kChannels) return false;  // tiles fold so few into whole rows of taps
-  const double line = group_bytes == kLineBytes ? 5 : 6.5;
+  constexpr double kStepsToFinish = 4.5;
+  const double steps_for_a_line = group_bytes == kLineBytes ? 5 : 6.5;
   const double steps = static_cast<double>(ceil_div<int64_t>(group_bytes, kChunkBytes)) / 2 *
                        ceil_div(problem.columns, kStripColumns) * problem.slides[2].stride;
   const double taps = 1.0 * problem.terms[0] * problem.terms[1] * problem.terms[2];
@@ -26,7 +27,7 @@ inline bool pays(const ConvProblem& problem, int bytes, bool ignores_batch) {
   // Tiles start sooner, unless so few channels have to be packed for them.
   constexpr double kFewestLines = 1e5;
   const bool is_large = ignores_batch || taps * static_cast<double>(count_of(problem.positions)) >= kFewestLines;
-  return taps * (line - steps) >= 4.5 && (is_large || group_bytes <= 2 * kChunkBytes);
+  return taps * (steps_for_a_line - steps) >= kStepsToFinish && (is_large || group_bytes <= 2 * kChunkBytes);
 }
 
 struct Tile {
@@ -98,8 +99,8 @@ inline double estimate_cycles(const Tiling& tiling, const Gpu& gpu) {
   return filling + rounds * detail::soft_maximum({together * strips * strip, together * loading, alone});
 }
 
-// Tiles of about so many positions that cover an image evenly, or several whole images. One that cannot fit is too
-// large for a single image, so that the batch does not decide which kernel runs.
+// Tiles of about so many positions that cover an image evenly. They take only as many images as fit, so the batch
+// never decides whether this kernel runs.
 inline Tiling shape_tiles(const ConvProblem& problem, const Bundle& bundle, const Gpu& gpu, int positions,
                           Tile widest) {
   const auto evenly = [](int size, int most) { return ceil_div(size, ceil_div(size, most)); };

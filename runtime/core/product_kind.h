@@ -59,7 +59,7 @@ struct ProductKind {
     return family == Family::kSm90 && gathers && (operand_bytes == 4 || reads_patches) ? Family::kSm80 : family;
   }
 
-  // Tensor cores transpose 16-bit operands. Before Hopper, lanes pick out single words themselves.
+  // Tensor cores transpose 16-bit operands. In the sm80 family, lanes can also pick out single words.
   OPFORGE_HOST_DEVICE constexpr bool reads_transposed(Family family) const {
     return operand_bytes == 2 || (operand_bytes == 4 && family == Family::kSm80 && is_plain());
   }
@@ -79,13 +79,13 @@ struct ProductKind {
     return larger(static_cast<int>(ceil_div<int64_t>(k, step_elements(family))), 1);
   }
 
-  // Of matrices. It has no faster family than simt.
-  OPFORGE_HOST_DEVICE constexpr bool is_true_float32() const {
+  // Those have no faster family than simt.
+  OPFORGE_HOST_DEVICE constexpr bool has_float32_matrices() const {
     return operand_bytes == 4 && !on_tensor_cores && !reads_patches && !gathers;
   }
 
   // In the simt kernel, where the operands are aligned.
-  OPFORGE_HOST_DEVICE constexpr bool loads_vectors() const { return is_true_float32() && products == 1; }
+  OPFORGE_HOST_DEVICE constexpr bool loads_vectors() const { return has_float32_matrices() && products == 1; }
 
   // Only true float32 earns the large simt tile. Three warp groups have no
   // registers for promoted sums, and only convolutions are often narrow enough for four.
@@ -93,7 +93,7 @@ struct ProductKind {
     const int rows = instance.largest.rows;
     if (best_within(instance.family) != instance.family) return false;
     if (spreads_along_k(instance.largest)) return is_plain();
-    if (instance.family == Family::kSimt) return rows < 128 || is_true_float32();
+    if (instance.family == Family::kSimt) return rows < 128 || has_float32_matrices();
     return rows <= 128 || (rows == 192 ? is_uniform() && !gathers && !promotes && products == 1 : reads_patches);
   }
 

@@ -74,16 +74,17 @@ template <typename Tile, typename Epilogue, typename Accumulator, int kSums>
 OPFORGE_DEVICE void multiply_step(Accumulator (&sums)[kSums], const Arguments<Epilogue>& arguments, uint32_t stage,
                                   const Corner& corner) {
   using Product = typename Epilogue::Product;
-  constexpr bool kMayTranspose = kReadsTransposed<Product>;
-  constexpr bool kUsualA = Product::kSumsPositions;
-  constexpr bool kOtherA = kUsualA || (kMayTranspose && !Product::kReadsPatches && !Product::kGathers);
-  const bool has_other_a = kOtherA != kUsualA && arguments.a.transposed;
-  if (kMayTranspose && arguments.b[0].transposed) {
-    if (has_other_a) return multiply_as<Tile, Product, kOtherA, kMayTranspose>(sums, stage, corner);
-    return multiply_as<Tile, Product, kUsualA, kMayTranspose>(sums, stage, corner);
+  constexpr bool kMayTransposeB = kReadsTransposed<Product>;
+  constexpr bool kAlwaysTransposesA = Product::kSumsPositions;
+  constexpr bool kMayTransposeA =
+      kAlwaysTransposesA || (kMayTransposeB && !Product::kReadsPatches && !Product::kGathers);
+  const bool chose_transposed_a = kMayTransposeA != kAlwaysTransposesA && arguments.a.transposed;
+  if (kMayTransposeB && arguments.b[0].transposed) {
+    if (chose_transposed_a) return multiply_as<Tile, Product, kMayTransposeA, kMayTransposeB>(sums, stage, corner);
+    return multiply_as<Tile, Product, kAlwaysTransposesA, kMayTransposeB>(sums, stage, corner);
   }
-  if (has_other_a) return multiply_as<Tile, Product, kOtherA, false>(sums, stage, corner);
-  multiply_as<Tile, Product, kUsualA, false>(sums, stage, corner);
+  if (chose_transposed_a) return multiply_as<Tile, Product, kMayTransposeA, false>(sums, stage, corner);
+  multiply_as<Tile, Product, kAlwaysTransposesA, false>(sums, stage, corner);
 }
 
 // The loaders stop at the group's end, but its start may lie within 16 bytes.

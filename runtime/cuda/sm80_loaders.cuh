@@ -140,8 +140,8 @@ class PatchLoader {
   static constexpr int kLineStep = kThreads / 8;
   static constexpr int kFixed = kTransposed ? kPanels : kPanels * kPanelLines / kLineStep;
 
-  // A plain image takes a quarter of the instructions.
-  template <bool kIsPlain>
+  // An image with no index and no padding value takes half the instructions.
+  template <bool kIsBare>
   OPFORGE_DEVICE void copy_patches(uint32_t destination) const {
     const Patches& patches = operand_.patches;
     const T* image = static_cast<const T*>(patches.image.data) + group_ * patches.image.group_stride;
@@ -151,9 +151,9 @@ class PatchLoader {
 #pragma unroll
       for (int i = 0; i < kFixed; ++i) {
         const int channel = (kTransposed ? fixed_[i] : moving).channel;
-        const T* source = kIsPlain ? image + moving.offset + channel + fixed_[i].offset
-                                   : patches.find(fixed_[i], moving, group_, static_cast<const T*>(operand_.fill));
-        const bool exists = kIsPlain ? patches.is_inside(fixed_[i], moving) : source != nullptr;
+        const T* source = kIsBare ? image + moving.offset + channel + fixed_[i].offset
+                                  : patches.find(fixed_[i], moving, group_, static_cast<const T*>(operand_.fill));
+        const bool exists = kIsBare ? patches.is_inside(fixed_[i], moving) : source != nullptr;
         const int line = kTransposed ? i * kPanelLines + pass * kLineStep : i * kLineStep;
         copy_async(destination + line * kLineBytes, exists ? source : image,
                    exists ? smaller(kChunkElements, patches.channels - channel) * sizeof(T) : 0);

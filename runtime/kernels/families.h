@@ -228,8 +228,9 @@ struct Layout {
 template <typename Epilogue, typename Tile>
 struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
   using Layout = Tile;
-  using Bounds = BlockBounds < Tile::kThreads,
-        Tile::kRows<Tile::kColumns && kLoadsVectors<typename Epilogue::Product> ? 4 : 2>;
+  // Given the registers, the small tile's vector loop would take them all, and leave too few warps.
+  static constexpr bool kSavesRegisters = kLoadsVectors<typename Epilogue::Product> && Tile::kRows != Tile::kColumns;
+  using Bounds = BlockBounds<Tile::kThreads, kSavesRegisters ? 4 : 2>;
 };
 
 }  // namespace simt

@@ -51,7 +51,8 @@ constexpr int kPatchElements = kPatchRows * kPatchPitch;
 
 constexpr int kReduceThreads = 256;
 
-// Of each of the groups that a filter's gradient multiplied as one. Only the sums within a group are results.
+// Of each of the groups that a filter's gradient multiplied as one. Only the sums within a group are results. Where
+// none are merged, there are no channels, and more columns than any result has.
 struct MergedGroups {
   int channels = 0;
   Divisor columns = Divisor(1 << 30);

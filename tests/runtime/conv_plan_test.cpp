@@ -125,6 +125,7 @@ TEST_CASE("a filter's gradient merges groups into whole lines, or else all of th
   CHECK(merged(216, 9) == 9);
   CHECK(merged(128, 2) == 1);
   CHECK(merged(24 * 13, 13) == 1);
+  CHECK(plan_conv(layer(2, 8192, 63, 1, 2), {kGradient, kHopper, {}}).merged_groups == 1);
 }
 
 TEST_CASE("a depthwise image too large to pack is read where it lies", "[runtime]") {
