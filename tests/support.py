@@ -14,6 +14,7 @@ from opforge._loader import load_description
 from opforge._reference.description import read_definitions
 from opforge._reference.inputs import random_tensor
 from opforge._verify import check_call
+from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
 ROOT = Path(__file__).parent.parent
@@ -58,6 +59,22 @@ class Bench:
 def last(tensor):
     """With the channels innermost."""
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def three_passes(ops, x, w, grad, **settings):
+    """A convolution, and its gradients for the input and the weight."""
+    return [
+        ops.conv2d(x, w, **settings),
+        ops.conv2d_input(x.shape, w, grad, **settings),
+        ops.conv2d_weight(x, w.shape, grad, **settings),
+    ]
+
+
+def exact_passes(x, w, grad, **settings):
+    """The same three from PyTorch, in float64 on the CPU."""
+    wide = [each.cpu().double().requires_grad_() for each in (x, w)]
+    y = functional.conv2d(*wide, **settings)
+    return [y.detach(), *torch.autograd.grad(y, wide, grad.cpu().double())]
 
 
 def refused(message):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from support import Bench, kernels_run_by, last, refused
+from support import Bench, exact_passes, kernels_run_by, last, refused, three_passes
 from torch import bfloat16, float8_e4m3fn, float16, float32, float64, int8, int32, int64, uint8
 from torch.nn import functional
 
@@ -133,17 +133,10 @@ def test_a_seeded_sweep_of_all_three_passes_is_exact(on_each, draw_layer):
         )
         x, w = (last(each) if rng.random() < 0.7 else each for each in (x, w))
 
-        wide = [each.cpu().double().requires_grad_() for each in (x, w)]
-        y = functional.conv2d(*wide, **settings)
-        grad = last(on_each.whole(float16, *y.shape))
-        results = [
-            on_each.conv.conv2d(x, w, **settings),
-            on_each.conv.conv2d_input(x.shape, w, grad, **settings),
-            on_each.conv.conv2d_weight(x, w.shape, grad, **settings),
-        ]
-        for which, (ours, theirs) in enumerate(
-            zip(results, [y, *torch.autograd.grad(y, wide, grad.cpu().double())], strict=True)
-        ):
+        shape = functional.conv2d(x.to("meta"), w.to("meta"), **settings).shape
+        grad = last(on_each.whole(float16, *shape))
+        results = three_passes(on_each.conv, x, w, grad, **settings)
+        for which, (ours, theirs) in enumerate(zip(results, exact_passes(x, w, grad, **settings), strict=True)):
             assert torch.equal(ours.cpu(), theirs.half()), (which, x.shape, x.stride(), w.shape, settings)
 
 

@@ -4,29 +4,14 @@ import random
 
 import pytest
 import torch
-from support import kernels_run_by, last
+from support import exact_passes, kernels_run_by, last, three_passes
 from torch import float16, float32, int8, uint8
-from torch.nn import functional
 
 pytestmark = pytest.mark.usefixtures("mma_sync")
 
 
 def is_narrow(call):
     return any("opforge::narrow::" in name for name in kernels_run_by(call))
-
-
-def three_passes(ops, x, w, grad, **settings):
-    return [
-        ops.conv2d(x, w, **settings),
-        ops.conv2d_input(x.shape, w, grad, **settings),
-        ops.conv2d_weight(x, w.shape, grad, **settings),
-    ]
-
-
-def exact_passes(x, w, grad, **settings):
-    wide = [each.cpu().double().requires_grad_() for each in (x, w)]
-    y = functional.conv2d(*wide, **settings)
-    return [y.detach(), *torch.autograd.grad(y, wide, grad.cpu().double())]
 
 
 @pytest.mark.parametrize(
