@@ -102,7 +102,7 @@ class CallOn {
   template <typename Epilogue, typename Solve, int... kResult>
   auto make_results(Indices<kResult...> /*results*/, const Solve& solve, double pad_value) const {
     const auto make = [&](int result) {
-      const std::vector<int64_t> sizes = match_.shapes.result_sizes(result);
+      const Extents sizes = match_.shapes.result_sizes(result);
       return backend_.allocate(sizes, dense_strides(sizes, wants_channels_last(sizes.size())),
                                match_.result_dtypes[result]);
     };

@@ -24,7 +24,7 @@ struct ConvCall {
   Geometry geometry;
   ConvView a;
   ConvView b;
-  std::vector<ConvView> results;  // the result, the epilogue's inputs, further results
+  SmallVector<ConvView, 4> results;  // the result, the epilogue's inputs, further results
 };
 
 namespace detail {
@@ -199,7 +199,7 @@ inline ConvCall lay_out_convolution(const Match& match, const Argument* argument
 template <typename Visit>
 void for_each_conv(const ConvCall& call, double fill, const Visit& visit, int64_t max_positions = int64_t{1} << 29) {
   const Geometry& geometry = call.geometry;
-  const std::vector<int64_t> sizes = geometry.result_sizes();
+  const Extents sizes = geometry.result_sizes();
   if (std::count(sizes.begin(), sizes.end(), 0) > 0) return;
 
   // A kernel counts positions in an int. Images are independent, unless they are summed or share a table.

@@ -84,8 +84,8 @@ struct Geometry {
 
   const Axis& axis(int number) const { return axes[kSpatialAxes - rank + number]; }
 
-  std::vector<int64_t> result_sizes() const {
-    std::vector<int64_t> sizes = {batch, kind == ConvKind::kForward ? filters : channels};
+  Extents result_sizes() const {
+    Extents sizes = {batch, kind == ConvKind::kForward ? filters : channels};
     if (kind == ConvKind::kWeightGradient) sizes = {filters, channels / groups};
     for (int i = 0; i < rank; ++i) {
       const Axis& own = axis(i);
@@ -196,7 +196,7 @@ inline Geometry resolve_geometry(const Convolution& convolution, const NamedSize
 
 // A size of an argument that the convolution's result must have too.
 inline void check_derived_size(const Geometry& geometry, int axis, const Size& size, const NamedSizes& named) {
-  const std::vector<int64_t> sizes = geometry.result_sizes();
+  const Extents sizes = geometry.result_sizes();
   const int64_t given = size.evaluate(named).value_or(sizes[axis]);
   if (given == sizes[axis]) return;
   const NamedSize* source = named.find(size.name());

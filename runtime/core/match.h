@@ -46,7 +46,7 @@ class Shapes {
   // Names the sizes of the convolution's result, and checks those that arguments must share with it.
   Geometry derive_sizes(const Convolution& convolution) {
     const Geometry geometry = resolve_geometry(convolution, named_);
-    const std::vector<int64_t> sizes = geometry.result_sizes();
+    const Extents sizes = geometry.result_sizes();
     for (size_t axis = 0; axis < sizes.size(); ++axis)
       named_.offer({kDerivedSizes[axis], sizes[axis], "the convolution"});
     for (const auto& [size, axis] : definition_->matched_sizes) {
@@ -109,13 +109,13 @@ class Shapes {
     return value;
   }
 
-  std::vector<int64_t> result_sizes(size_t result = 0) const {
+  Extents result_sizes(size_t result = 0) const {
     const ShapePattern& shape = definition_->results[result].shape;
-    std::vector<int64_t> sizes;
-    sizes.reserve(8);
+    Extents sizes;
     if (shape.has_leading) {
-      sizes.assign(larger(definition_->results[result].least_leading_rank - leading_rank(), 0), 1);
-      sizes.insert(sizes.end(), leading_sizes(), leading_sizes() + leading_rank());
+      for (int rank = leading_rank(); rank < definition_->results[result].least_leading_rank; ++rank)
+        sizes.push_back(1);
+      sizes.append(leading_sizes(), leading_sizes() + leading_rank());
     }
     for (const Size& size : shape.sizes) sizes.push_back(evaluate(size));
     return sizes;
@@ -207,7 +207,7 @@ inline Match match(const Operator& op, const Argument* arguments) {
         if (every_parameter([&](size_t i) { return shapes.fits(i); })) {
           const auto geometry =
               definition.convolution ? std::optional(shapes.derive_sizes(*definition.convolution)) : std::nullopt;
-          return {&definition, number, variant.results.data(), &variant.tuning, std::move(shapes), geometry};
+          return {&definition, number, variant.results.data(), &variant.tuning, shapes, geometry};
         }
       }
       ++number;

@@ -3,10 +3,10 @@
 
 #include "error.h"
 #include "functions.h"
+#include "small_vector.h"
 
 #include <memory>
 #include <optional>
-#include <vector>
 
 namespace opforge OPFORGE_HIDDEN {
 
@@ -18,11 +18,9 @@ struct NamedSize {
 
 class NamedSizes {
  public:
-  NamedSizes() { sizes_.reserve(8); }
-
   const NamedSize* find(std::string_view name) const {
     for (const NamedSize& size : sizes_) {
-      if (size.name == name) return &size;
+      if (size.name[0] == name[0] && size.name == name) return &size;  // the first test spares a call
     }
     return nullptr;
   }
@@ -32,10 +30,10 @@ class NamedSizes {
     if (find(size.name) == nullptr) sizes_.push_back(size);
   }
 
-  const std::vector<NamedSize>& all() const { return sizes_; }
+  const auto& all() const { return sizes_; }
 
  private:
-  std::vector<NamedSize> sizes_;
+  SmallVector<NamedSize, 16> sizes_;
 };
 
 class Size {

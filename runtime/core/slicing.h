@@ -28,7 +28,7 @@ void for_each_half(const Space& space, size_t axis, const Visit& visit) {
   const int64_t cut = size > 2048 ? size / 2048 * 1024 : size / 2;
   for (const bool second : {false, true}) {
     Space half = take_part(space, axis, second ? cut : 0, second ? size - cut : cut);
-    if (half.axes[axis].size == 1) half.axes.erase(half.axes.begin() + static_cast<std::ptrdiff_t>(axis));
+    if (half.axes[axis].size == 1) half.axes.erase(&half.axes[axis]);
     visit(half);
   }
 }

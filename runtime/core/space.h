@@ -31,8 +31,8 @@ struct Space {
   int slots = kFirstInputSlot;
   std::array<char*, kMaxSlots> data = {};
   std::array<int, kMaxSlots> element_bytes = {};
-  std::vector<Axis> axes;  // none of size 1; the result's densest first
-  Axis k;                  // summed, or along the rows
+  SmallVector<Axis, 4> axes;  // none of size 1; the result's densest first
+  Axis k;                     // summed, or along the rows
   std::optional<Axis> groups;
   int64_t table_rows = 0;  // of a gathered A
   int64_t table_stride = 0;
@@ -46,7 +46,7 @@ namespace detail {
 
 // Joins axes that every tensor steps through as one.
 inline void coalesce(Space& space) {
-  std::vector<Axis>& axes = space.axes;
+  auto& axes = space.axes;
   axes.erase(std::remove_if(axes.begin(), axes.end(), [](const Axis& axis) { return axis.size == 1; }), axes.end());
   for (size_t i = 0; i < axes.size(); ++i) {
     for (size_t j = i + 1; j < axes.size(); ++j) {
@@ -61,7 +61,7 @@ inline void coalesce(Space& space) {
     }
     if (!joins) continue;
     inner.size *= axes[outer].size;
-    axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(outer));
+    axes.erase(&axes[outer]);
   }
 }
 
@@ -79,7 +79,7 @@ inline Space lay_out(const Match& match, const Argument* arguments, const Tensor
   space.slots += static_cast<int>(definition.inputs.size());
   space.data[kOutSlot] = out.data;
   space.element_bytes[kOutSlot] = out.element_bytes;
-  space.axes.resize(rank);
+  space.axes.extend(rank);
   // Last first, so that they seldom need sorting.
   const auto result_axis = [&](size_t number) -> Axis& { return space.axes[rank - 1 - number]; };
   for (int axis = 0; axis < rank; ++axis) {

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "error.h"
-
-#include <vector>
+#include "small_vector.h"
 
 namespace opforge OPFORGE_HIDDEN {
 
@@ -17,6 +16,8 @@ struct DType {
 };
 
 constexpr int kCpuDevice = -1;
+
+using Extents = SmallVector<int64_t, 8>;  // sizes, or strides
 
 // Borrows its sizes and strides from the tensor.
 struct TensorView {
@@ -61,8 +62,8 @@ inline bool is_channels_last(const TensorView& tensor) {
 }
 
 // As PyTorch's own, also for an empty tensor.
-inline std::vector<int64_t> dense_strides(const std::vector<int64_t>& sizes, bool channels_last) {
-  std::vector<int64_t> strides(sizes.size());
+inline Extents dense_strides(const Extents& sizes, bool channels_last) {
+  Extents strides = sizes;
   int64_t stride = 1;
   const auto place = [&](size_t axis) {
     strides[axis] = stride;

@@ -110,14 +110,14 @@ class DriverBackend {
   static Argument describe(const Tensor& tensor) { return to_argument(tensor); }
   static void* claim(std::string_view /*name*/, const Tensor& out) { return bit_cast<void*>(out.data()); }
 
-  Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType code) const {
+  Tensor allocate(const Extents& sizes, const Extents& strides, DType code) const {
     const auto dtype = static_cast<ScalarType>(code.code);
     size_t bytes = bytes_of(dtype);
     for (const int64_t size : sizes) {
       if (__builtin_mul_overflow(bytes, size, &bytes)) bytes = SIZE_MAX;  // which no allocator gives
     }
     const std::shared_ptr<void> memory = bytes == 0 ? nullptr : DriverContext(stream_, tuning_).allocate(bytes);
-    return {bit_cast<CUdeviceptr>(memory.get()), dtype, sizes, strides, memory};
+    return {bit_cast<CUdeviceptr>(memory.get()), dtype, to_vector(sizes), to_vector(strides), memory};
   }
 
   template <typename Epilogue, typename Problem>

@@ -12,13 +12,15 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace driver {
 
+inline std::vector<int64_t> to_vector(const Extents& extents) { return {extents.begin(), extents.end()}; }
+
 class Tensor {
  public:
   // Strides count elements; with none, the tensor is contiguous. The memory stays the caller's, or `owner`'s.
   Tensor(CUdeviceptr data, ScalarType dtype, std::vector<int64_t> sizes, std::vector<int64_t> strides = {},
          std::shared_ptr<void> owner = nullptr)
       : data_(data), dtype_(dtype), sizes_(std::move(sizes)), strides_(std::move(strides)), owner_(std::move(owner)) {
-    if (strides_.empty()) strides_ = dense_strides(sizes_, false);
+    if (strides_.empty()) strides_ = to_vector(dense_strides({sizes_.data(), sizes_.size()}, false));
     const auto refuse = [&](const char* reason) {
       fail({"a tensor of sizes ", list_sizes(sizes_.data(), sizes_.size()), " and strides ",
             list_sizes(strides_.data(), strides_.size()), " ", reason});

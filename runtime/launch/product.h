@@ -36,14 +36,15 @@ inline RepackJob make_repack_job(OperandPlan& operand, const Matrix& source, int
 template <typename Product, typename Launcher>
 void launch_repack(const Launcher& launcher, GemmPlan& plan, const GemmProblem& problem, char* workspace) {
   if constexpr (Product::kOnTensorCores) {
+    if (!plan.a.repacked && !plan.b.repacked && !plan.second_b.repacked) return;
     constexpr int kBytes = sizeof(typename Product::A);
     const GemmShape& shape = problem.shape;
     const auto a_rows = static_cast<int>(rows_of_a(problem, ProductKind::of<Product>()));
     const RepackJob a = make_repack_job(plan.a, problem.a, a_rows, shape, kBytes, workspace);
     const RepackJob b = make_repack_job(plan.b, problem.b, shape.n, shape, kBytes, workspace);
     const RepackJob second_b = make_repack_job(plan.second_b, problem.second_b, shape.n, shape, kBytes, workspace);
-    const int blocks = a.blocks + b.blocks + second_b.blocks;
-    if (blocks > 0) launcher.launch({blocks}, Repack<Unsigned<kBytes>>{{a, b, second_b}, static_cast<int>(shape.k)});
+    launcher.launch({a.blocks + b.blocks + second_b.blocks},
+                    Repack<Unsigned<kBytes>>{{a, b, second_b}, static_cast<int>(shape.k)});
   }
 }
 

@@ -45,7 +45,7 @@ class TorchBackend {
 
   static Argument describe(const Tensor& tensor) { return to_argument(tensor); }
 
-  Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype) const {
+  Tensor allocate(const Extents& sizes, const Extents& strides, DType dtype) const {
     return opforge::allocate(sizes, strides, dtype, device_);
   }
 

@@ -37,9 +37,9 @@ inline c10::Device torch_device(int device) {
   return device == kCpuDevice ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(device));
 }
 
-inline Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype,
-                       int device) {
-  return at::empty_strided(sizes, strides, at::dtype(static_cast<ScalarType>(dtype.code)).device(torch_device(device)));
+inline Tensor allocate(const Extents& sizes, const Extents& strides, DType dtype, int device) {
+  return at::empty_strided({sizes.data(), sizes.size()}, {strides.data(), strides.size()},
+                           at::dtype(static_cast<ScalarType>(dtype.code)).device(torch_device(device)));
 }
 
 // A custom op does not tell autograd about a write by itself.

@@ -20,23 +20,27 @@ namespace opforge OPFORGE_HIDDEN {
 using Tensor = torch::stable::Tensor;
 using ScalarType = torch::headeronly::ScalarType;
 
+// Tensor's own methods ask for the rank and the dtype again, and scalar_type() throws for a dtype newer than these
+// headers, which deserves our own message.
 inline Argument to_argument(const Tensor& tensor) {
   Argument argument;
-  // Tensor::scalar_type() throws for a dtype newer than these headers, which deserves our own message.
+  int64_t* sizes = nullptr;
+  int64_t* strides = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &argument.dtype.code));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_sizes(tensor.get(), &sizes));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_strides(tensor.get(), &strides));
   argument.tensor = {static_cast<char*>(const_cast<void*>(tensor.const_data_ptr())),
-                     static_cast<int>(tensor.element_size()),
+                     static_cast<int>(aoti_torch_dtype_element_size(argument.dtype.code)),
                      tensor.is_cpu() ? kCpuDevice : tensor.get_device_index(),
                      static_cast<int>(tensor.dim()),
-                     tensor.sizes().data(),
-                     tensor.strides().data()};
+                     sizes,
+                     strides};
   return argument;
 }
 
 inline std::string torch_name_of(DType dtype) { return c10::toString(static_cast<ScalarType>(dtype.code)); }
 
-inline Tensor allocate(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, DType dtype,
-                       int device) {
+inline Tensor allocate(const Extents& sizes, const Extents& strides, DType dtype, int device) {
   AtenTensorHandle handle = nullptr;
   const bool on_cpu = device == kCpuDevice;
   if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(), dtype.code,

@@ -132,18 +132,18 @@ TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
                             .returns({"...", "N"}, "n")
                             .variant({DType(), DType()}, DType())}};
   char memory = 0;
-  const auto tensor = [&](const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides) {
+  const auto tensor = [&](const Extents& sizes, const Extents& strides) {
     return TensorView{&memory, 1, kCpuDevice, static_cast<int>(sizes.size()), sizes.data(), strides.data()};
   };
-  const std::vector<int64_t> x = {3, 1, 5, 8};
-  const std::vector<int64_t> w = {7, 8};
-  const std::vector<int64_t> out = {3, 1, 5, 7};
-  const std::vector<std::vector<int64_t>> strides = {
-      {40, 99, 8, 1}, dense_strides(w, false), dense_strides(out, false)};
+  const Extents x = {3, 1, 5, 8};
+  const Extents w = {7, 8};
+  const Extents out = {3, 1, 5, 7};
+  const std::vector<Extents> strides = {{40, 99, 8, 1}, dense_strides(w, false), dense_strides(out, false)};
   const std::vector<Argument> arguments = {{true, {}, tensor(x, strides[0])}, {true, {}, tensor(w, strides[1])}};
 
   const Match found = match(op, arguments.data());
-  CHECK(found.shapes.result_sizes() == out);
+  const Extents sizes = found.shapes.result_sizes();
+  CHECK(std::equal(sizes.begin(), sizes.end(), out.begin(), out.end()));
   std::vector<int64_t> shapes;
   const TensorView result = tensor(out, strides[2]);
   for_each_gemm(lay_out(found, arguments.data(), &result), [&](const GemmProblem& problem) {
