@@ -51,7 +51,6 @@ struct ConvPlan {
   ConvMethod method = ConvMethod::kTiles;
   window::Layout window;
   narrow::Layout narrow;
-  int merged_groups = 1;  // of a filter's gradient, in each group that is multiplied
   depthwise::Layout depthwise;
   GemmPlan gemm;
   PackPlan image;
@@ -191,8 +190,26 @@ inline bool suits_im2col_copies(const ConvProblem& problem, int bytes) {
          is_in_reach(problem, is_flat ? 8 : 5);
 }
 
+inline OperandPlan examine_b(const ConvPlan& plan, const Matrix& b, int64_t k, const ProductKind& kind) {
+  return examine_operand(b, plan.writing.columns, k, kind.operand_bytes,
+                         kind.reads_transposed(plan.gemm.kernel.family));
+}
+
+// The summed axes are padded to `extents`, and the columns to `columns`. The latter go innermost, or outermost.
+inline PackPlan pack_b(const ConvProblem& problem, const int* extents, const int* sizes, int columns,
+                       bool columns_last) {
+  const Laid& b = problem.b;
+  PackPlan pack = {true, b.data};
+  PackPlan::Axis* summed = pack.axes + (columns_last ? 0 : 2);
+  PackPlan::Axis* others = pack.axes + (columns_last ? 4 : 0);
+  for (int axis = 0; axis < 4; ++axis) summed[axis] = {extents[axis], sizes[axis], b.strides[axis]};
+  others[0] = {problem.groups, problem.groups, b.group_stride};
+  others[1] = {columns, problem.columns, b.channel_stride};
+  return pack;
+}
+
 // TMA can read a channels-last filter where it lies, tap by tap, and backwards or transposed for an input gradient.
-inline bool plan_b_by_taps(ConvPlan& plan, const ConvProblem& problem, int bytes) {
+inline bool plan_b_by_taps(ConvPlan& plan, const ConvProblem& problem, const ProductKind& kind) {
   const Laid& b = problem.b;
   const int64_t down = problem.terms[1] > 1 ? b.strides[1] : 0;
   const int64_t across = problem.terms[2] > 1 ? b.strides[2] : 0;
@@ -200,15 +217,17 @@ inline bool plan_b_by_taps(ConvPlan& plan, const ConvProblem& problem, int bytes
   plan.reverses_taps = down < 0 || across < 0;
   const int64_t sign = plan.reverses_taps ? -1 : 1;
   const int64_t lowest = plan.reverses_taps ? down * (problem.terms[1] - 1) + across * (problem.terms[2] - 1) : 0;
-  const Matrix tap = {static_cast<char*>(b.data) + lowest * bytes, b.channel_stride, b.strides[3], sign * down,
-                      sign * across};
-  plan.gemm.b = examine_operand(tap, problem.columns, problem.terms[3], bytes, bytes == 2);
+  const Matrix tap = {static_cast<char*>(b.data) + lowest * kind.operand_bytes, b.channel_stride, b.strides[3],
+                      sign * down, sign * across};
+  plan.gemm.b = examine_b(plan, tap, problem.terms[3], kind);
   plan.b_by_taps = !plan.gemm.b.repacked;
   return plan.b_by_taps;
 }
 
 // Otherwise the main kernels take B as a plain matrix.
-inline void plan_b(ConvPlan& plan, const ConvProblem& problem, int bytes, bool sums_positions, bool on_tensor_cores) {
+inline void plan_b(ConvPlan& plan, const ConvProblem& problem, const ProductKind& kind, bool on_tensor_cores) {
+  const int bytes = kind.operand_bytes;
+  const bool sums_positions = kind.sums_positions;
   const Laid& b = problem.b;
   const int* extents = sums_positions ? problem.positions : plan.term_extents;
   const int* sizes = sums_positions ? problem.positions : problem.terms;
@@ -219,8 +238,7 @@ inline void plan_b(ConvPlan& plan, const ConvProblem& problem, int bytes, bool s
   const bool has_layout = !is_direct || sums_positions;  // the direct kernel wants its columns side by side
   if (has_layout && count_of(extents) == count_of(sizes) &&
       find_single_stride(b.strides, extents, matrix.column_stride)) {
-    plan.gemm.b = on_tensor_cores ? examine_operand(matrix, problem.columns, plan.shape.k, bytes, bytes == 2)
-                                  : OperandPlan{matrix};
+    plan.gemm.b = on_tensor_cores ? examine_b(plan, matrix, plan.shape.k, kind) : OperandPlan{matrix};
     if (!plan.gemm.b.repacked) return;
   }
 
@@ -229,21 +247,15 @@ inline void plan_b(ConvPlan& plan, const ConvProblem& problem, int bytes, bool s
       problem.terms[3] * int64_t{bytes} % kLineBytes != 0 && plan.gemm.schedule.count() > 2 * plan.gemm.blocks;
   const bool is_folded = plan.reading.terms[3] != problem.terms[3];
   if (plan.gemm.kernel.family == Family::kSm90 && !sums_positions && !is_folded && !reloads_often &&
-      plan_b_by_taps(plan, problem, bytes))
+      plan_b_by_taps(plan, problem, kind))
     return;
 
   // Tiles want a filter's terms innermost; a gradient, like anything for the direct kernel, is packed channels-last.
   const bool columns_last = sums_positions || is_direct;
-  PackPlan& pack = plan.b;
-  pack = {true, b.data};
-  const int first_summed = columns_last ? 0 : 2;
+  const int columns = sums_positions && on_tensor_cores ? round_up(problem.columns, 16 / bytes) : problem.columns;
+  const PackPlan& pack = plan.b = pack_b(problem, extents, sizes, columns, columns_last);
   const int group_axis = columns_last ? 4 : 0;
-  for (int axis = 0; axis < 4; ++axis) pack.axes[first_summed + axis] = {extents[axis], sizes[axis], b.strides[axis]};
-  pack.axes[group_axis] = {problem.groups, problem.groups, b.group_stride};
-  pack.axes[group_axis + 1] = {
-      sums_positions && on_tensor_cores ? round_up(problem.columns, 16 / bytes) : problem.columns, problem.columns,
-      b.channel_stride};
-  plan.gemm.b = {{nullptr, pack.stride_of(group_axis + 1), pack.stride_of(first_summed + 3), 0,
+  plan.gemm.b = {{nullptr, pack.stride_of(group_axis + 1), pack.stride_of(columns_last ? 3 : 5), 0,
                   problem.groups > 1 ? pack.stride_of(group_axis) : 0},
                  sums_positions};
 }
@@ -265,12 +277,8 @@ inline narrow::Piece plan_filter_pieces(ConvPlan& plan, const ConvProblem& probl
     return {1, kColumns};
   if (count_of(terms) <= kMostSingleElements || (!has_whole_chunks && problem.groups > 1)) return {};
 
-  PackPlan& pack = plan.b;
-  pack = {true, b.data};
-  pack.axes[0] = {problem.groups, problem.groups, b.group_stride};
-  pack.axes[1] = {problem.columns, problem.columns, b.channel_stride};
-  for (int axis = 0; axis < 4; ++axis) pack.axes[2 + axis] = {terms[axis], terms[axis], b.strides[axis]};
-  pack.axes[5].extent = round_up(terms[3], chunk);
+  const int extents[4] = {terms[0], terms[1], terms[2], round_up(terms[3], chunk)};
+  const PackPlan& pack = plan.b = pack_b(problem, extents, terms, problem.columns, false);
   b = {nullptr, {pack.stride_of(2), pack.stride_of(3), pack.stride_of(4), 1}, pack.stride_of(1), pack.stride_of(0)};
   return {chunk, 1};
 }

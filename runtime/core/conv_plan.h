@@ -124,7 +124,7 @@ inline void plan_direct(ConvPlan& plan, const ProductKind& kind, const Gpu& gpu)
   plan.method = ConvMethod::kDirect;
   plan.shape = shape_of(plan.writing, plan.term_extents, kind.sums_positions);
   split_long_sum(plan, kind, int64_t{gpu.multiprocessors} * 4 / ceil_div(plan.shape.elements(), kResultsPerBlock));
-  plan_b(plan, plan.writing, kind.operand_bytes, kind.sums_positions, false);
+  plan_b(plan, plan.writing, kind, false);
 }
 
 inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser& chooser, Family family) {
@@ -146,19 +146,18 @@ inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser
   if (fold.channels > 0) plan.term_extents[fold.pairs_rows ? 1 : 2] = plan.channel_pitch / fold.elements();
   check_filter_size(plan.term_extents);
   plan.shape = shape_of(problem, plan.term_extents, kind.sums_positions);
-  const bool transposes_b = bytes == 2 && problem.b.channel_stride == 1 && problem.columns > 1;
+  const bool transposes_b = kind.reads_transposed(family) && problem.b.channel_stride == 1 && problem.columns > 1;
   plan.gemm =
       schedule_kernel(plan.shape, kind, chooser.gpu, chooser.choose({plan.shape, family, 0, false, transposes_b}));
-  plan_b(plan, plan.writing, bytes, kind.sums_positions, family != Family::kSimt);
+  plan_b(plan, plan.writing, kind, family != Family::kSimt);
 }
 
 inline void plan_merged_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser& chooser, Family family,
                               int count) {
   const ConvProblem merged = merge_groups(problem, count);
   plan.reading = plan.writing = merged;
-  plan.merged_groups = count;
   plan_tiles(plan, merged, chooser, family);
-  plan.gemm.leaves_partials = true;
+  plan.gemm.merged_groups = count;
 }
 
 // The pixels of an input gradient that no tap reaches can be most of it. Hopper's kernel stores them fastest.

@@ -3,6 +3,7 @@
 
 #include "error.h"
 #include "gemm_output.h"
+#include "tiling.h"
 
 namespace opforge OPFORGE_HIDDEN {
 
@@ -25,6 +26,12 @@ struct ConvProblem {
 
   // Along an axis of `positions`.
   int image_size(int axis) const { return axis == 0 ? positions[0] : slides[axis - 1].size; }
+
+  // Under a run of positions along a spatial axis, or more than a block's shared memory could hold.
+  int count_pixels(int axis, int run) const {
+    const int64_t reach = int64_t{run - 1} * slides[axis].stride + int64_t{terms[axis] - 1} * slides[axis].dilation;
+    return static_cast<int>(smaller<int64_t>(reach + 1, kPortableSharedBytes));
+  }
 
   bool has_fill() const {
     bool padded = false;

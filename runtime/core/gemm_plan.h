@@ -22,7 +22,7 @@ struct GemmPlan {
   TileSchedule schedule;
   int blocks = 0;
   bool follows_sibling = false;  // the kernel before computes another part of this result, and changes no operand
-  bool leaves_partials = false;  // even where K is whole
+  int merged_groups = 1;         // of a filter's gradient, in each that is multiplied; the reduction parts them again
   dot::Layout dot;
   int thin_warps = 0;
   OperandPlan a;
@@ -33,7 +33,7 @@ struct GemmPlan {
   size_t partials_offset = 0;
   size_t workspace_bytes = 0;
 
-  bool has_partials() const { return leaves_partials || schedule.splits() > 1; }
+  bool has_partials() const { return merged_groups > 1 || schedule.splits() > 1; }
 };
 
 // As it lies in memory.
@@ -145,7 +145,7 @@ inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind,
   workload.transposes_a = trial.a.transposed;
   workload.transposes_b = trial.b.transposed;
   workload.straddles_lines = !trial.b.repacked && pitch % kLineBytes != 0;
-  if (workload.repacked_rows > 0 && workload.family == Family::kSm90) {
+  if (workload.repacked_rows > 0 && kind.reads_transposed(Family::kSm80) != kind.reads_transposed(workload.family)) {
     detail::examine_operands(trial, problem, kind, Family::kSm80);
     workload.sm80_reads_in_place = detail::count_repacked_rows(trial, problem, kind) == 0;
   }

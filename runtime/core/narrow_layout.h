@@ -3,7 +3,7 @@
 #pragma once
 
 #include "patches.h"
-#include "tiles.h"
+#include "tiling.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace narrow {
@@ -11,7 +11,6 @@ namespace narrow {
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kMostResidentBlocks = 4;
-constexpr int kMostSharedBytes = 99 * 1024;  // all that a block may have on sm_86, sm_89 and sm_120
 
 // What a warp multiplies at a time.
 constexpr int kStripPositions = 64;

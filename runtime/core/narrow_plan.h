@@ -46,16 +46,9 @@ inline std::optional<Bundle> bundle_groups(const ConvProblem& problem, int bytes
   const auto groups = static_cast<int>(smaller<int64_t>(larger(most / least * least, least), problem.groups));
   const int64_t chunks = ceil_div<int64_t>(groups * group_bytes, kChunkBytes);
   const int64_t all_chunks = chunks * problem.terms[0] * problem.terms[1] * problem.terms[2];
-  if (all_chunks * kChunkBytes * kStripColumns > kMostSharedBytes * 2 / 3) return {};
+  if (all_chunks * kChunkBytes * kStripColumns > kPortableSharedBytes * 2 / 3) return {};
   return Bundle{groups, groups * problem.terms[3], groups * problem.columns, static_cast<int>(chunks),
                 static_cast<int>(ceil_div<int64_t>(all_chunks, 2))};
-}
-
-// The pixels under so many positions along an axis, or more than shared memory could hold.
-inline int count_pixels(const ConvProblem& problem, int axis, int positions) {
-  const Slide& slide = problem.slides[axis];
-  const int64_t reach = int64_t{positions - 1} * slide.stride + int64_t{problem.terms[axis] - 1} * slide.dilation;
-  return static_cast<int>(smaller<int64_t>(reach + 1, kMostSharedBytes));
 }
 
 // What a tile needs, and how many there are.
@@ -71,14 +64,14 @@ struct Tiling {
   Tiling(const ConvProblem& problem, const Bundle& bundled, const Tile& shape, const Gpu& gpu)
       : bundle(bundled),
         tile(shape),
-        pixels(1.0 * tile.images * count_pixels(problem, 0, 1) * count_pixels(problem, 1, tile.down) *
-               round_up(count_pixels(problem, 2, tile.across), problem.slides[2].stride)),
+        pixels(1.0 * tile.images * problem.count_pixels(0, 1) * problem.count_pixels(1, tile.down) *
+               round_up(problem.count_pixels(2, tile.across), problem.slides[2].stride)),
         shared_bytes(bundle.filters_offset() + tile.columns * bundle.filter_pitch() +
                      pixels * pitch_for(bundle.chunks)),
         tiles(int64_t{ceil_div(problem.positions[0], tile.images)} * problem.positions[1] *
               ceil_div(problem.positions[2], tile.down) * ceil_div(problem.positions[3], tile.across)),
         parts(int64_t{ceil_div(problem.groups, bundle.groups)} * ceil_div(bundle.columns, tile.columns)) {
-    const int room = gpu.best_family == Family::kSm90 ? 228 * 1024 : kMostSharedBytes + 1024;
+    const int room = gpu.best_family == Family::kSm90 ? 228 * 1024 : kPortableSharedBytes + 1024;
     const int resident = smaller(static_cast<int>(room / (shared_bytes + 1024)), kMostResidentBlocks);
     blocks_of_part = smaller(tiles, larger<int64_t>(int64_t{resident} * gpu.multiprocessors / parts, 1));
   }
@@ -108,7 +101,7 @@ inline Tiling shape_tiles(const ConvProblem& problem, const Bundle& bundle, cons
   tile.across = smaller(problem.positions[3], smaller(widest.across, positions));
   tile.down = evenly(problem.positions[2], positions / tile.across);
   const Tiling single(problem, bundle, tile, gpu);
-  const double room = (kMostSharedBytes - single.shared_bytes) / (single.pixels * pitch_for(bundle.chunks));
+  const double room = (kPortableSharedBytes - single.shared_bytes) / (single.pixels * pitch_for(bundle.chunks));
   const int most = smaller(positions / (tile.across * tile.down), 1 + static_cast<int>(larger(room, 0.0)));
   tile.images = evenly(problem.positions[0], most);
   return tile.images == 1 ? single : Tiling(problem, bundle, tile, gpu);
@@ -125,7 +118,7 @@ inline std::optional<Tiling> choose_tiling(const ConvProblem& problem, int bytes
          columns *= 2) {
       for (int positions = kStripPositions; positions <= kMostPositions; positions *= 2) {
         const Tiling tiling = shape_tiles(problem, *bundle, gpu, positions, {1, 1, widest, columns});
-        if (tiling.shared_bytes > kMostSharedBytes) break;
+        if (tiling.shared_bytes > kPortableSharedBytes) break;
         const double cycles = estimate_cycles(tiling, gpu);
         if (cycles < least) best = tiling;
         least = smaller(least, cycles);
@@ -142,8 +135,8 @@ inline Layout lay_out(const ConvProblem& problem, const Tiling& tiling, const Pi
   const Tile& tile = tiling.tile;
   const int* terms = problem.terms;
   const int pieces = ceil_div(terms[3], piece.channels);
-  const int depth = count_pixels(problem, 0, 1);
-  const int width = count_pixels(problem, 2, tile.across);
+  const int depth = problem.count_pixels(0, 1);
+  const int width = problem.count_pixels(2, tile.across);
 
   Layout layout = {bundle, Divisor(problem.columns), terms[3], problem.groups * terms[3],
                    problem.groups * problem.columns};
@@ -164,7 +157,7 @@ inline Layout lay_out(const ConvProblem& problem, const Tiling& tiling, const Pi
 
   layout.verticals = odometer({tile.images, depth, width, bundle.chunks});
   layout.vertical_count = tile.images * depth * width * bundle.chunks;
-  layout.window_height = count_pixels(problem, 1, tile.down);
+  layout.window_height = problem.count_pixels(1, tile.down);
   layout.stride = Divisor(problem.slides[2].stride);
   layout.phase_width = ceil_div(width, problem.slides[2].stride);
   layout.window_offset = layout.place_of_filter(tile.columns);

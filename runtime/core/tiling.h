@@ -115,6 +115,9 @@ OPFORGE_HOST_DEVICE constexpr int swizzled(int line, int byte) {
 // A block may have this much shared memory without asking.
 constexpr int kPlainSharedBytes = 48 * 1024;
 
+// And this much on every chip from sm_80: sm_86, sm_89 and sm_120 allow no more.
+constexpr int kPortableSharedBytes = 99 * 1024;
+
 // The simt kernel steps through K this many words at a time; a word is one float, or four 8-bit integers.
 constexpr int kSimtStepWords = 16;
 

@@ -17,9 +17,7 @@ inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int 
   int tiles[4] = {problem.positions[0]};
   int pixels[4] = {1};
   for (int axis = 0; axis < kSpatialAxes; ++axis) {
-    const Slide& slide = problem.slides[axis];
-    const int64_t reach = int64_t{tile[axis] - 1} * slide.stride + int64_t{problem.terms[axis] - 1} * slide.dilation;
-    pixels[axis + 1] = static_cast<int>(smaller<int64_t>(reach + 1, kPlainSharedBytes));
+    pixels[axis + 1] = problem.count_pixels(axis, tile[axis]);
     tiles[axis + 1] = ceil_div(problem.positions[axis + 1], tile[axis]);
   }
   if (count_of(pixels) >= kPlainSharedBytes || count_of(tiles) * kTilePositions > 3 * count_of(problem.positions))

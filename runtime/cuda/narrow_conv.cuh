@@ -4,6 +4,7 @@
 
 #include "finish_run.cuh"
 #include "narrow_loaders.cuh"
+#include "strip_mma.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace narrow {
@@ -36,22 +37,15 @@ OPFORGE_DEVICE void multiply(Accumulator (&sums)[kLaneRows][kLaneColumns], const
 #pragma unroll 2
   for (int step = 0; step < layout.bundle.steps; ++step, filters += 2 * kChunkBytes) {
     const int tap = taps[2 * step];
-    uint32_t b[2][4];
-    sm80::load_matrices<false>(b[0], filters);
-    sm80::load_matrices<false>(b[1], filters + 16 * pitch);
+    uint32_t b[8];
+    sm80::load_matrices<false>(b, filters);
+    sm80::load_matrices<false>(b + 4, filters + 16 * pitch);
 #pragma unroll
     for (int row = 0; row < kLaneRows; row += 2) {
       // Past the last tap a lane reads zeros, because a real pixel could be infinite.
       uint32_t a[4];
       sm80::load_matrices<false>(a, base + larger(tap, 0) + (tap >= 0 ? 1 : 0) * starts[row / 2]);
-#pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        const auto sum = [&](int i) -> Accumulator& { return sums[row + i / 2][2 * quarter + i % 2]; };
-        Accumulator fragment[4] = {sum(0), sum(1), sum(2), sum(3)};
-        sm80::Mma<typename Product::A, typename Product::B>::run(fragment, a, b[quarter / 2] + quarter % 2 * 2);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) sum(i) = fragment[i];
-      }
+      multiply_quarters<Product>(sums + row, a, b);
     }
   }
 }

@@ -38,7 +38,7 @@ OPFORGE_DEVICE Chunk read_once_or_zero(const void* source, bool is_wanted) {
 
 // Four matrices of 8 lines by 16 bytes; lane i gives the address of line i % 8 of matrix i / 8.
 template <bool kTranspose>
-OPFORGE_DEVICE void load_matrices(uint32_t (&words)[4], uint32_t address) {
+OPFORGE_DEVICE void load_matrices(uint32_t* words, uint32_t address) {
   if constexpr (kTranspose) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])

@@ -4,7 +4,7 @@
 
 #include "../kernels/small_convolutions.h"
 #include "finish_run.cuh"
-#include "sm80_ptx.cuh"
+#include "strip_mma.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace window {
@@ -130,9 +130,13 @@ OPFORGE_DEVICE void multiply_chunk(Accumulator (&sums)[kLaneRows][kLaneColumns],
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, filters += kFilterPairs) {
     const Packed<int, 2> own_taps = taps[4 * step];
-    WordPair b[4];
+    uint32_t b[8];
 #pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) b[quarter] = filters[quarter * kWarpSize];
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const WordPair pair = filters[quarter * kWarpSize];
+      b[2 * quarter] = pair.words[0];
+      b[2 * quarter + 1] = pair.words[1];
+    }
 #pragma unroll
     for (int row = 0; row < kLaneRows; row += 2) {
       uint32_t a[4];
@@ -142,16 +146,7 @@ OPFORGE_DEVICE void multiply_chunk(Accumulator (&sums)[kLaneRows][kLaneColumns],
         const int tap = own_taps[i / 2];
         a[i] = *reinterpret_cast<const uint32_t*>(shared + (tap >= 0 ? 1 : 0) * starts[row + i % 2] + larger(tap, 0));
       }
-#pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-        const auto sum = [&](int i) -> Accumulator& { return sums[row + i / 2][2 * quarter + i % 2]; };
-        Accumulator fragment[4] = {};
-#pragma unroll
-        for (int i = 0; !Product::kPromotes && i < 4; ++i) fragment[i] = sum(i);
-        sm80::Mma<typename Product::A, typename Product::B>::run(fragment, a, b[quarter].words);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) sum(i) = Product::kPromotes ? sum(i) + fragment[i] : fragment[i];
-      }
+      multiply_quarters<Product>(sums + row, a, b);
     }
   }
 }

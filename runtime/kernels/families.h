@@ -189,7 +189,7 @@ struct Layout {
   static constexpr int kAPanels = kRows / kPanelLines;
   static constexpr int kBPanels = kColumns / kPanelLines;
   static constexpr int kStageBytes = (kAPanels + kBPanels) * kPanelBytes;
-  static constexpr int kStages = 99 * 1024 / kStageBytes;  // all that a block may have on sm_86, sm_89 and sm_120
+  static constexpr int kStages = kPortableSharedBytes / kStageBytes;
   static constexpr int kSharedBytes = kStages * kStageBytes;
 };
 

@@ -33,7 +33,7 @@ constexpr int kLaneColumns = kStripColumns / 4;
 
 template <typename Epilogue>
 struct Convolve {
-  using Bounds = BlockBounds<kThreads, kMostResidentBlocks, kMostSharedBytes>;
+  using Bounds = BlockBounds<kThreads, kMostResidentBlocks, kPortableSharedBytes>;
   Patches patches;
   Laid b;
   GemmOutput<Epilogue> output;

@@ -203,7 +203,7 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const ConvProble
     if (plan.method == ConvMethod::kDirect) detail::launch_direct(launcher, a.matrix, plan.gemm.b.matrix, task);
   }
   const MergedGroups merged =
-      plan.merged_groups > 1 ? MergedGroups{problem.terms[3], Divisor(problem.columns)} : MergedGroups();
+      plan.gemm.merged_groups > 1 ? MergedGroups{problem.terms[3], Divisor(problem.columns)} : MergedGroups();
   detail::launch_reduction(launcher, task, merged);
 }
 

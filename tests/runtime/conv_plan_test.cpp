@@ -118,14 +118,14 @@ TEST_CASE("small groups and narrow layers take kernels of their own, with no wor
 TEST_CASE("a filter's gradient merges groups into whole lines, or else all of them", "[runtime]") {
   const auto merged = [](int channels, int groups) {
     const ConvPlan gradient = plan_conv(layer(channels, channels, 3, 1, groups), {kGradient, kHopper, {}});
-    CHECK((gradient.merged_groups == 1 || gradient.gemm.has_partials()));
-    return gradient.merged_groups;
+    CHECK((gradient.gemm.merged_groups == 1 || gradient.gemm.workspace_bytes > gradient.gemm.partials_offset));
+    return gradient.gemm.merged_groups;
   };
   CHECK(merged(128, 32) == 16);
   CHECK(merged(216, 9) == 9);
   CHECK(merged(128, 2) == 1);
   CHECK(merged(24 * 13, 13) == 1);
-  CHECK(plan_conv(layer(2, 8192, 63, 1, 2), {kGradient, kHopper, {}}).merged_groups == 1);
+  CHECK(plan_conv(layer(2, 8192, 63, 1, 2), {kGradient, kHopper, {}}).gemm.merged_groups == 1);
 }
 
 TEST_CASE("a depthwise image too large to pack is read where it lies", "[runtime]") {

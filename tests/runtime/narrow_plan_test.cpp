@@ -41,7 +41,7 @@ TEST_CASE("each pixel of a narrow window has a place of its own, within shared m
     }
     CHECK(static_cast<int>(places.size()) == layout.vertical_count * layout.window_height);
     CHECK(layout.window_offset + *places.rbegin() + kChunkBytes <= layout.shared_bytes);
-    CHECK(layout.shared_bytes <= kMostSharedBytes);
+    CHECK(layout.shared_bytes <= kPortableSharedBytes);
     CHECK(layout.tile_positions <= kMostPositions);
   });
 }
