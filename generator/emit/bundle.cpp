@@ -67,17 +67,17 @@ std::string bundle(const Library& library, const std::vector<PlannedOp>& planned
   for (const Op& op : library.ops)
     ops.push_back(cat("{\"name\": ", quote(op.name), ", \"schema\": ", quote(schema_of(op)), '}'));
   const Strings units = binding == Binding::kDriver ? Strings{} : add_units(library, planned, files, binding);
-  const std::string gate = "autograd-gate.cpp";
-  const bool has_gate = binding != Binding::kDriver && !is_derived_library(library.name);
-  if (has_gate) files[gate] = fill("autograd_gate.cpp", {});
+  const std::string shortcuts = "libtorch-shortcuts.cpp";
+  const bool has_shortcuts = binding != Binding::kDriver && !is_derived_library(library.name);
+  if (has_shortcuts) files[shortcuts] = fill("shortcuts.cpp", {});
   const auto object = [](const std::map<std::string, std::string>& texts) {
     Strings entries;
     for (const auto& [key, text] : texts) entries.push_back(cat(quote(key), ": ", quote(text)));
     return cat('{', join(entries, ", "), '}');
   };
   return cat("{\"ops\": [", join(ops, ", "), "], \"units\": [", join(units, ", "),
-             "], \"gate\": ", has_gate ? describe_unit(gate, {}) : "null", ", \"files\": ", object(files),
-             ", \"derived_library\": ", quote(derived_library_of(library.name)),
+             "], \"shortcuts\": ", has_shortcuts ? describe_unit(shortcuts, {}) : "null",
+             ", \"files\": ", object(files), ", \"derived_library\": ", quote(derived_library_of(library.name)),
              ", \"derived\": ", object(derived_ops_of(planned)), "}\n");
 }
 

@@ -32,8 +32,8 @@ def built_library(bundle: Bundle, toolchain: Toolchain, *, for_wheel: bool = Fal
     units = [unit for unit in bundle.units if toolchain.toolkit or not unit.is_kernel]
     steps = [_plan_step(bundle, unit, toolchain, runtime_parts[unit.is_kernel], for_wheel) for unit in units]
     # It takes seconds, which only calls that launch a kernel earn back. A wheel must hold to the stable ABI.
-    if bundle.gate and toolchain.toolkit and not for_wheel:
-        steps.append(_plan_gate(bundle, bundle.gate, toolchain))
+    if bundle.shortcuts and toolchain.toolkit and not for_wheel:
+        steps.append(_plan_shortcuts(bundle, bundle.shortcuts, toolchain))
     link = toolchain.link()
     # LibTorch's C++ API counts on sharing the statics of its inline functions.
     link.flags.extend(["-Wl,--version-script=exports.map"] if bundle.binding == "stable" else [])
@@ -71,7 +71,7 @@ def _plan_step(bundle: Bundle, unit: Unit, toolchain: Toolchain, runtime_hash: s
     return _Step(unit, command, _cache.place_of(bundle.library, ".o", texts, runtime_hash, command.identity()))
 
 
-def _plan_gate(bundle: Bundle, unit: Unit, toolchain: Toolchain) -> _Step:
+def _plan_shortcuts(bundle: Bundle, unit: Unit, toolchain: Toolchain) -> _Step:
     command = toolchain.compile_host()
     return _Step(unit, command, _cache.place_of("opforge", ".o", bundle.files[unit.source], command.identity()))
 

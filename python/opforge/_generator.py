@@ -65,7 +65,7 @@ class Bundle:
     binding: Binding
     ops: list[BundledOp]
     units: list[Unit]
-    gate: Unit | None  # lets calls go past autograd's Python kernel; it is the same for every library
+    shortcuts: Unit | None  # spares calls time on the host; it is the same for every library
     files: dict[str, str]
     derived_library: str
     derived: dict[str, str]  # the description of each op that a backward pass calls
@@ -82,9 +82,16 @@ def generate(description: Description, binding: Binding, directory: str | os.Pat
 def bundle(description: Description, binding: Binding) -> Bundle:
     content = json.loads(_run("bundle", description, binding))
     ops, units = [BundledOp(**op) for op in content["ops"]], [Unit(**unit) for unit in content["units"]]
-    gate = content["gate"] and Unit(**content["gate"])
+    shortcuts = content["shortcuts"] and Unit(**content["shortcuts"])
     return Bundle(
-        description.library, binding, ops, units, gate, content["files"], content["derived_library"], content["derived"]
+        description.library,
+        binding,
+        ops,
+        units,
+        shortcuts,
+        content["files"],
+        content["derived_library"],
+        content["derived"],
     )
 
 

@@ -1,9 +1,9 @@
-// Launches kernels through the CUDA runtime. An op's .cu file includes this, and instantiates run_on_gpu.
+// Launches the kernels that CUDA's runtime has loaded. An op's .cu file includes this, and instantiates run_on_gpu.
 #pragma once
 
 #include "../core/context.h"
 #include "../core/mismatch.h"
-#include "../launch/device.h"
+#include "../launch/start.h"
 #include "kernels.cuh"
 
 #include <cuda_runtime.h>
@@ -107,62 +107,103 @@ inline Probe load_probe(int capability) {
   return device;
 }
 
+// A launch through the driver costs the host much less than one through the runtime.
+struct Driver {
+  decltype(&cuLaunchKernelEx) launch;
+  decltype(&cuCtxGetId) identify_context;
+  decltype(&cuGetErrorString) explain;
+
+  static const Driver& get() {
+    static const Driver driver = [] {
+      Driver found = {};
+      find_driver_function(found.launch, "cuLaunchKernelEx");
+      find_driver_function(found.identify_context, "cuCtxGetId");
+      find_driver_function(found.explain, "cuGetErrorString");
+      return found;
+    }();
+    return driver;
+  }
+};
+
+// No two of a process's contexts have the same, even after a reset.
+using ContextId = unsigned long long;
+constexpr ContextId kNoContext = ~ContextId{0};
+
+inline ContextId current_context_id() {
+  ContextId id = 0;
+  return Driver::get().identify_context(nullptr, &id) == CUDA_SUCCESS ? id : kNoContext;
+}
+
+struct Selection {
+  int index = -1;
+  ContextId context = kNoContext;
+  const Device* device = nullptr;
+};
+
+inline Selection select_device(int index) {
+  static thread_local Selection latest;
+  if (latest.index == index && latest.context == current_context_id()) return latest;
+
+  static std::mutex mutex;
+  static std::optional<Device> known[kMaxDevices];
+  if (index >= kMaxDevices) fail({"GPUs numbered ", std::to_string(kMaxDevices), " and above are not supported"});
+  // The device is current already, but a new thread has no context until it asks; the driver's calls need one.
+  check_cuda(cudaSetDevice(index), "select the GPU");
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (!known[index]) known[index] = examine_device(index);
+  return latest = {index, current_context_id(), &*known[index]};
+}
+
+// One kernel on one device.
+class LoadedKernel {
+ public:
+  CUfunction function_in(ContextId context, const void* symbol, int shared_bytes) {
+    if (context_.load(std::memory_order_acquire) != context) load(context, symbol, shared_bytes);
+    return function_.load(std::memory_order_relaxed);
+  }
+
+ private:
+  [[gnu::cold]] void load(ContextId context, const void* symbol, int shared_bytes) {
+    if (shared_bytes > kPlainSharedBytes) {
+      check_cuda(cudaFuncSetAttribute(symbol, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+                 "reserve shared memory");
+    }
+    CUfunction function = nullptr;
+    check_cuda(cudaGetFuncBySymbol(&function, symbol), "load a kernel");
+    function_ = function;
+    context_ = context;
+  }
+
+  std::atomic<ContextId> context_{kNoContext};
+  std::atomic<CUfunction> function_{nullptr};
+};
+
 class RuntimeLauncher {
  public:
-  explicit RuntimeLauncher(GpuContext& context) : context_(context), device_(select(context.device())) {}
+  explicit RuntimeLauncher(GpuContext& context) : context_(context), selection_(select_device(context.device())) {}
 
-  const Device& device() const { return device_; }
+  const Device& device() const { return *selection_.device; }
   GpuContext& context() const { return context_; }
 
   template <typename Kernel>
   void launch(const Grid& grid, const Kernel& arguments) const {
-    using Bounds = typename Kernel::Bounds;
-    static std::atomic<bool> allowed_large_memory[kMaxDevices];
-    const void* function = find_kernel(arguments);
-    if (Bounds::kSharedBytes > kPlainSharedBytes && !allowed_large_memory[context_.device()]) {
-      check_cuda(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, Bounds::kSharedBytes),
-                 "reserve shared memory");
-      allowed_large_memory[context_.device()] = true;
-    }
-    start(function, grid, grid.threads.value_or(Bounds::kThreads), grid.shared_bytes.value_or(Bounds::kSharedBytes),
-          &arguments);
+    static LoadedKernel loaded[kMaxDevices];
+    start({grid, arguments}, loaded[selection_.index].function_in(selection_.context, find_kernel(arguments),
+                                                                  Kernel::Bounds::kSharedBytes));
   }
 
  private:
-  static const Device& select(int index) {
-    static std::mutex mutex;
-    static std::optional<Device> known[kMaxDevices];
-    if (index >= kMaxDevices) fail({"GPUs numbered ", std::to_string(kMaxDevices), " and above are not supported"});
-
-    // The device is current already, but a new thread has no context until it asks; the driver's calls need one.
-    check_cuda(cudaSetDevice(index), "select the GPU");
-    const std::lock_guard<std::mutex> lock(mutex);
-    if (!known[index]) known[index] = examine_device(index);
-    return *known[index];
-  }
-
-  void start(const void* function, const Grid& grid, int threads, int shared_bytes, const void* arguments) const {
-    cudaLaunchAttribute attributes[2] = {};
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(grid.blocks, grid.rows);
-    config.blockDim = dim3(threads);
-    config.dynamicSmemBytes = shared_bytes;
-    config.stream = static_cast<cudaStream_t>(context_.stream());
-    config.attrs = attributes;
-    if (device_.overlaps_launches && grid.starts_early) {
-      attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-      attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
-    }
-    if (grid.cluster > 1) {
-      attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
-      attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-    }
-    void* parameters[] = {const_cast<void*>(arguments)};
-    check_cuda(cudaLaunchKernelExC(&config, function, parameters), "launch a kernel");
+  void start(const KernelStart& kernel, CUfunction function) const {
+    const Driver& driver = Driver::get();
+    const CUresult status = kernel.run(driver.launch, function, device(), context_.stream());
+    if (status == CUDA_SUCCESS) return;
+    const char* reason = nullptr;
+    driver.explain(status, &reason);
+    fail({"CUDA failed to launch a kernel: ", reason == nullptr ? "an unknown error" : reason});
   }
 
   GpuContext& context_;
-  const Device& device_;
+  Selection selection_;
 };
 
 template <typename Epilogue, typename Problem>

@@ -5,6 +5,7 @@
 #include "../launch/elementwise.h"
 #include "../launch/product_list.h"
 #include "../launch/rows.h"
+#include "../launch/start.h"
 #include "module.h"
 #include "tensor.h"
 
@@ -62,38 +63,12 @@ class DriverLauncher {
 
   template <typename Kernel>
   void launch(const Grid& grid, const Kernel& arguments) const {
-    using Bounds = typename Kernel::Bounds;
     static_assert(kEntry<Kernel> != nullptr, "the export's list of entries is out of date; export again");
-    start(module_.function(kEntry<Kernel>, Bounds::kSharedBytes), grid, grid.threads.value_or(Bounds::kThreads),
-          grid.shared_bytes.value_or(Bounds::kSharedBytes), &arguments);
+    CUfunction function = module_.function(kEntry<Kernel>, Kernel::Bounds::kSharedBytes);
+    check(KernelStart(grid, arguments).run(cuLaunchKernelEx, function, device(), context_.stream()), "launch a kernel");
   }
 
  private:
-  void start(CUfunction function, const Grid& grid, unsigned threads, unsigned shared_bytes,
-             const void* arguments) const {
-    CUlaunchAttribute attributes[2] = {};
-    CUlaunchConfig config = {static_cast<unsigned>(grid.blocks),
-                             static_cast<unsigned>(grid.rows),
-                             1,
-                             threads,
-                             1,
-                             1,
-                             shared_bytes,
-                             static_cast<CUstream>(context_.stream()),
-                             attributes,
-                             0};
-    if (device().overlaps_launches && grid.starts_early) {
-      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-      attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
-    }
-    if (grid.cluster > 1) {
-      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-      attributes[config.numAttrs++].value.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-    }
-    void* parameters[] = {const_cast<void*>(arguments)};
-    check(cuLaunchKernelEx(&config, function, parameters, nullptr), "launch a kernel");
-  }
-
   const LoadedModule& module_;
   GpuContext& context_;
 };

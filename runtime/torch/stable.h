@@ -15,6 +15,11 @@
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
+// Null unless `opforge.load` links its shortcuts.
+extern "C" __attribute__((weak, visibility("hidden"))) void* opforge_allocate_on_gpu(size_t rank, const int64_t* sizes,
+                                                                                     const int64_t* strides, int dtype,
+                                                                                     int device);
+
 namespace opforge OPFORGE_HIDDEN {
 
 using Tensor = torch::stable::Tensor;
@@ -41,8 +46,12 @@ inline Argument to_argument(const Tensor& tensor) {
 inline std::string torch_name_of(DType dtype) { return c10::toString(static_cast<ScalarType>(dtype.code)); }
 
 inline Tensor allocate(const Extents& sizes, const Extents& strides, DType dtype, int device) {
-  AtenTensorHandle handle = nullptr;
   const bool on_cpu = device == kCpuDevice;
+  if (!on_cpu && opforge_allocate_on_gpu != nullptr) {
+    return Tensor(static_cast<AtenTensorHandle>(
+        opforge_allocate_on_gpu(sizes.size(), sizes.data(), strides.data(), dtype.code, device)));
+  }
+  AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(), dtype.code,
                                on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(),
                                on_cpu ? 0 : device, &handle) != AOTI_TORCH_SUCCESS) {
