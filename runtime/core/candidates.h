@@ -28,6 +28,7 @@ inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const
   if (kernel.cluster.area() == 1) return true;
   if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || !kind.can_run_in(kernel.cluster)) return false;
   if (can_keep_b(shape, kind, {kernel.family, kernel.tile})) return false;  // which loads less still
+  if (kernel.is_flipped && kind.ragged == Ragged::kRows && kernel.cluster.rows == 2) return false;
   return kernel.cluster.rows == 2 ? shape.m > kernel.tile.rows : shape.n > kernel.tile.columns / kind.products;
 }
 
@@ -44,6 +45,21 @@ void for_each_kernel(Family family, const Workload& workload, const ProductKind&
           const KernelChoice kernel = {family, {rows, columns}, cluster};
           if (suits_cluster(workload.shape, kind, gpu, kernel)) visit(kernel);
         }
+      }
+    }
+  }
+}
+
+template <typename Visit>
+void for_each_flipped_kernel(const Workload& workload, const ProductKind& kind, const Gpu& gpu, const Visit& visit) {
+  if (!workload.may_flip || workload.family != Family::kSm90 || workload.transposes_a || workload.transposes_b) return;
+  const int most_rows = smaller(round_up(workload.shape.m, kFineWidthStep), kMainInstance.largest.columns);
+  for (int rows = most_rows; rows > 0; rows -= kFineWidthStep) {
+    for (int columns = kMainInstance.largest.rows; columns > 0; columns -= kGroupRows) {
+      if (!is_flipped_tile({rows, columns})) continue;
+      for (const TileShape cluster : kClusters) {
+        const KernelChoice kernel = {Family::kSm90, {rows, columns}, cluster, 1, {}, true};
+        if (suits_cluster(workload.shape, kind, gpu, kernel)) visit(kernel);
       }
     }
   }
@@ -67,7 +83,7 @@ inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, c
                                      const Gpu& gpu) {
   KernelChoice kernel = best.kernel;
   const auto has_as_largest = [&](const Instance& each) { return each.largest == kernel.tile; };
-  if (kernel.family != Family::kSm90 || kernel.splits > 1 || !kind.is_uniform() ||
+  if (kernel.family != Family::kSm90 || kernel.splits > 1 || kernel.is_flipped || !kind.is_uniform() ||
       std::none_of(std::begin(kInstances), std::end(kInstances), has_as_largest)) {
     return best;
   }
@@ -88,11 +104,11 @@ inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, c
 }
 
 // An int indexes the partial sums.
-inline int most_splits(const GemmShape& shape, const ProductKind& kind, Family family, const Tuning& tuning) {
+inline int most_splits(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel, const Tuning& tuning) {
   constexpr int64_t kMostPartials = 1 << 28;
-  if (!kind.is_uniform() || tuning.is_batch_invariant) return 1;
+  if (!kind.is_uniform() || kernel.is_flipped || tuning.is_batch_invariant) return 1;
   const int64_t room = kMostPartials / larger<int64_t>(shape.elements() * kind.products, 1);
-  return static_cast<int>(std::clamp<int64_t>(room, 1, kind.count_steps(family, shape.k)));
+  return static_cast<int>(std::clamp<int64_t>(room, 1, kind.count_steps(kernel.family, shape.k)));
 }
 
 // Beyond these sizes it has no chance, and its counts might not fit an int.
@@ -107,19 +123,17 @@ inline bool suits_thin_kernel(const Workload& workload, const ProductKind& kind)
          workload.shape.k <= kMostCoordinate / kind.operand_bytes;
 }
 
-// Weighing a kernel costs the host time, and a fine width pays only where the tiles fill much of the chip.
-inline bool is_worth_weighing(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu,
-                              const KernelChoice& kernel) {
-  return !is_fine_width(kernel.tile.columns) || 2 * count_tiles(shape, kind, kernel) > gpu.multiprocessors;
-}
-
 constexpr int kLeastSplitSteps = 8;
 
 inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                                               const Tuning& tuning) {
   std::vector<Candidate> candidates;
   const auto add_splits_of = [&](KernelChoice kernel) {
-    const int most = most_splits(workload.shape, kind, kernel.family, tuning);
+    // Weighing a kernel costs the host time, and fine steps pay only where the tiles fill much of the chip.
+    const int tiles = count_tiles(workload.shape, kind, kernel);
+    const bool is_fine = kernel.is_flipped || is_fine_width(kernel.tile.columns);
+    if (is_fine && 2 * tiles <= gpu.multiprocessors && !(kernel.tile == tuning.pin.tile)) return;
+    const int most = most_splits(workload.shape, kind, kernel, tuning);
     const auto add = [&](int splits) {
       kernel.splits = splits;
       candidates.push_back(
@@ -127,7 +141,6 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
     };
     if (tuning.pin.splits > 0) return add(smaller(tuning.pin.splits, most));
     // Split K as far as it takes to give every multiprocessor a block, or half as far.
-    const int tiles = count_tiles(workload.shape, kind, kernel);
     const int filling = smaller(gpu.multiprocessors / tiles, most);
     add(1);
     if (filling > 1) add(filling);
@@ -140,9 +153,10 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
       if (splits > last) add(last = splits);
     }
   };
-  for_each_kernel(workload.family, workload, kind, gpu, [&](const KernelChoice& kernel) {
-    if (kernel.tile == tuning.pin.tile || is_worth_weighing(workload.shape, kind, gpu, kernel)) add_splits_of(kernel);
-  });
+  for_each_kernel(workload.family, workload, kind, gpu, add_splits_of);
+  // A pinned split is met by an upright tile, unless the tile is pinned too.
+  if (!tuning.is_batch_invariant && (tuning.pin.splits <= 1 || tuning.pin.tile.rows > 0))
+    for_each_flipped_kernel(workload, kind, gpu, add_splits_of);
   if (gpu.forced_family || tuning.is_batch_invariant) return candidates;
 
   if (suits_dot_kernel(workload.shape, kind)) add_splits_of({Family::kSimt, kDotTile});

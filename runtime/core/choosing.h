@@ -30,7 +30,7 @@ inline std::optional<KernelChoice> find_tuned(const std::vector<Candidate>& cand
         continue;
       }
       if (tuning.pin.splits == 0)
-        kernel.splits = smaller(tuned.kernel.splits, most_splits(shape, kind, kernel.family, tuning));
+        kernel.splits = smaller(tuned.kernel.splits, most_splits(shape, kind, kernel, tuning));
       if (kernel.splits > 1) kernel.tail = {};
       return kernel;
     }
@@ -90,7 +90,7 @@ inline KernelChoice choose_for_list(Family family, const std::vector<GemmShape>&
 // Weighing the candidates takes microseconds, so a thread remembers its latest choices for each op.
 class ChoiceMemory {
  public:
-  using Key = std::array<int64_t, 15>;
+  using Key = std::array<int64_t, 16>;
 
   template <typename Choose>
   KernelChoice recall(const Key& key, const Choose& choose) {
@@ -124,7 +124,7 @@ struct Chooser {
     const GemmShape& shape = workload.shape;
     return memory->recall(
         {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, static_cast<int>(workload.family),
-         workload.repacked_rows, workload.sm80_reads_in_place, gpu.forced_family.has_value(), workload.transposes_a,
+         workload.repacked_rows, workload.sm80_reads_in_place, workload.may_flip, gpu.forced_family.has_value(), workload.transposes_a,
          workload.transposes_b, workload.straddles_lines, static_cast<int>(workload.spacing), gpu.multiprocessors,
          reinterpret_cast<intptr_t>(&tuning)},
         anew);

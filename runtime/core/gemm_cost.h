@@ -6,6 +6,7 @@
 #include "kernel_choice.h"
 #include "thin_layout.h"
 
+#include <algorithm>
 #include <initializer_list>
 
 namespace opforge OPFORGE_HIDDEN {
@@ -21,6 +22,7 @@ struct Workload {
   dot::Spacing spacing = dot::Spacing::kStrided;
   int result_pitch = shape.n;  // of the whole result, even where the shape is a body's or a tail's
   bool sm80_reads_in_place = false;
+  bool may_flip = false;
 
   bool repacks_for(Family other) const {
     return repacked_rows > 0 && other != Family::kSimt && !(other == Family::kSm80 && sm80_reads_in_place);
@@ -30,10 +32,14 @@ struct Workload {
 namespace detail {
 
 // Groups are taken to be alike, and each to leave half a tile's rows unused.
+inline int count_ragged_tiles(const GemmShape& shape, int tile_rows) {
+  const int groups = smaller(shape.inner_batches, shape.m);
+  return larger(groups, shape.m / tile_rows + groups / 2);
+}
+
 inline int count_tiles(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
   const TileShape tile = result_tile_of(kernel, kind);
-  const int groups = smaller(shape.inner_batches, shape.m);
-  const int down = kind.ragged == Ragged::kRows ? larger(groups, shape.m / tile.rows + groups / 2)
+  const int down = kind.ragged == Ragged::kRows ? count_ragged_tiles(shape, tile.rows)
                                                 : shape.batches() * ceil_div(shape.m, tile.rows);
   return down * kernel.cluster.area() * ceil_div(shape.n, tile.columns);
 }
@@ -99,13 +105,12 @@ inline double estimate_sharing(const ProductKind& kind, const KernelChoice& kern
   return shares * (steps * step + 0.16 * area) + 1600;
 }
 
-inline double estimate_computing(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
+inline double estimate_persistent(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
                                  double waves, double steps) {
-  if (kernel.family != Family::kSm90) return estimate_sharing(kind, kernel, waves, steps);
   const TileShape tile = kernel.tile;
   const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1600;
   constexpr int kResultBytes = 2;  // the usual
-  const bool cuts_a_box = tile.columns * kResultBytes % store_line_bytes(tile.rows) != 0;
+  const bool cuts_a_box = !kernel.is_flipped && tile.columns * kResultBytes % store_line_bytes(tile.rows) != 0;
   const bool is_aligned = workload.result_pitch % (16 / kResultBytes) == 0;
   const double finishing =
       tile.area() * (is_aligned ? 1 : 1.5) * (tile.rows == 3 * kGroupRows ? 0.19 : 0.155) + (cuts_a_box ? 900 : 0);
@@ -118,6 +123,19 @@ inline double estimate_computing(const Workload& workload, const ProductKind& ki
   // Turns are favoured a little: they also hide the epilogue's arithmetic, of which the model knows nothing.
   const bool takes_turns = tile.rows == kGroupRows;
   return takes_turns ? rounds * larger(looping - 300, finishing) + 1.8 * finishing : rounds * (looping + finishing);
+}
+
+inline double estimate_computing(Workload workload, const ProductKind& kind, const KernelChoice& kernel, double waves,
+                                 double steps) {
+  if (kernel.family != Family::kSm90) return estimate_sharing(kind, kernel, waves, steps);
+  if (!kernel.is_flipped) return estimate_persistent(workload, kind, kernel, waves, steps);
+  KernelChoice multiplied = as_multiplied(kernel);
+  if (kind.ragged == Ragged::kRows) {
+    const int mean_rows = workload.shape.m / count_ragged_tiles(workload.shape, kernel.tile.rows);
+    multiplied.tile.columns = std::clamp(mean_rows + kFineWidthStep / 2, kTileWidthStep, kernel.tile.rows);
+  }
+  std::swap(workload.shape.m, workload.shape.n);
+  return 1.02 * estimate_persistent(workload, kind, multiplied, waves, steps);
 }
 
 // On the busiest multiprocessor.

@@ -12,17 +12,25 @@ struct alignas(16) GroupSpan {
   int group;
   int first;
   int end;         // of the group
-  int16_t place;   // in the band
-  int16_t height;  // of the band, in tiles; 0 for a span that no group needed
+  int16_t rows;    // from one tile to the next
+  uint8_t place;   // in the band
+  uint8_t height;  // of the band, in tiles; 0 for a span that no group needed
+};
+
+// A group's tiles are as even as their `step` allows.
+struct TileHeights {
+  int most;
+  int step;
 };
 
 // For the given row of tiles of the group that covers rows `first` to `end`.
-OPFORGE_HOST_DEVICE constexpr GroupSpan span_of_tiles(int group, int first, int end, int tile_rows, int number) {
-  const int tiles = ceil_div(end - first, tile_rows);
-  const int height = ceil_div(tiles, ceil_div(tiles, kBandThickness / tile_rows));
+OPFORGE_HOST_DEVICE constexpr GroupSpan span_of_tiles(int group, int first, int end, TileHeights heights, int number) {
+  const int tiles = ceil_div(end - first, heights.most);
+  const int rows = round_up(ceil_div(end - first, tiles), heights.step);
+  const int height = ceil_div(tiles, ceil_div(tiles, kBandThickness / heights.most));
   const int band = number / height * height;
-  return {group, first + band * tile_rows, end, static_cast<int16_t>(number - band),
-          static_cast<int16_t>(smaller(height, tiles - band))};
+  return {group, first + band * rows, end, static_cast<int16_t>(rows), static_cast<uint8_t>(number - band),
+          static_cast<uint8_t>(smaller(height, tiles - band))};
 }
 
 // Each group that has any rows leaves less than a tile's unused.
@@ -52,14 +60,15 @@ class RaggedRowSchedule {
     const GroupSpan span = spans_[split.quotient];
     const unsigned height = larger<int>(span.height, 1);
     const unsigned in_band = span.place * tile_columns_.value() + split.remainder;
+    const int row = span.first + static_cast<int>(in_band % height) * span.rows;
     return {{0, span.group},
             0,
-            span.first + static_cast<int>(in_band % height) * tile_.rows,
+            row,
             static_cast<int>(in_band / height) * tile_.columns,
             0,
             span.height == 0 ? -1 : steps_,
             span.first,
-            span.end};
+            smaller(span.end, row + span.rows)};
   }
 
  private:

@@ -42,11 +42,21 @@ struct KernelChoice {
   TileShape cluster = {1, 1};
   int splits = 1;
   Tail tail = {};  // follows from the others, and from the problem
+  bool is_flipped = false;
 };
+
+// With its tile and its cluster as the instructions see them.
+constexpr KernelChoice as_multiplied(KernelChoice kernel) {
+  if (!kernel.is_flipped) return kernel;
+  kernel.tile = flip(kernel.tile);
+  kernel.cluster = flip(kernel.cluster);
+  return kernel;
+}
 
 // The most that is multiplied, which may be wider than what is loaded and stored.
 constexpr TileShape instruction_tile_of(const KernelChoice& kernel) {
-  return {kernel.tile.rows, round_up(kernel.tile.columns, kernel.family == Family::kSm90 ? kTileWidthStep : 1)};
+  const TileShape tile = as_multiplied(kernel).tile;
+  return {tile.rows, round_up(tile.columns, kernel.family == Family::kSm90 ? kTileWidthStep : 1)};
 }
 
 // What a whole cluster covers of the result.
@@ -67,7 +77,7 @@ constexpr Order order_for(const GemmShape& shape, const KernelChoice& kernel) {
 constexpr int kMostKeptSteps = 4;
 
 constexpr bool can_keep_b(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
-  return kind.is_uniform() && shape.n <= result_tile_of(kernel, kind).columns && shape.batches() == 1 &&
+  return kind.is_uniform() && !kernel.is_flipped && shape.n <= result_tile_of(kernel, kind).columns && shape.batches() == 1 &&
          kernel.splits == 1 && kernel.cluster.area() == 1 && kind.count_steps(kernel.family, shape.k) <= kMostKeptSteps;
 }
 
@@ -84,7 +94,8 @@ constexpr bool streams_b(const GemmShape& shape, const ProductKind& kind, const 
 constexpr int count_lone_steps(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel,
                                int stages) {
   constexpr int kLeastColumns = 192;
-  const bool is_wide = kernel.tile.rows == 2 * kGroupRows && kernel.tile.columns >= kLeastColumns;
+  const TileShape tile = as_multiplied(kernel).tile;
+  const bool is_wide = tile.rows == 2 * kGroupRows && tile.columns >= kLeastColumns;
   if (!kind.takes_lone_steps() || !is_wide || kernel.splits > 1) return 0;
   const int steps = kind.count_steps(kernel.family, shape.k);
   const int lone = smaller(stages, steps) - 1;

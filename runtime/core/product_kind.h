@@ -48,6 +48,10 @@ struct ProductKind {
   // On Hopper, where neither operand is transposed.
   OPFORGE_HOST_DEVICE constexpr bool has_fine_widths() const { return is_plain() && products == 1; }
 
+  OPFORGE_HOST_DEVICE constexpr bool can_flip() const {
+    return on_tensor_cores && !reads_patches && !gathers && !is_listed && products == 1 && ragged != Ragged::kSum;
+  }
+
   // That needs tiles of equal length. Warp groups that promote their sums are fastest side by side.
   OPFORGE_HOST_DEVICE constexpr bool takes_lone_steps() const {
     return !promotes && !is_listed && ragged != Ragged::kSum;

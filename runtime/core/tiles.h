@@ -75,6 +75,15 @@ OPFORGE_HOST_DEVICE constexpr int store_line_bytes(int rows) { return rows == 3 
 // Every op that runs on Hopper has it, so it also computes tails.
 constexpr Instance kMainInstance = {Family::kSm90, {128, 256}};
 
+OPFORGE_HOST_DEVICE constexpr TileShape flip(TileShape tile) { return {tile.columns, tile.rows}; }
+
+// With B as the instruction's first operand, it is the rows that go in fine steps. Heights that a product has anyway
+// are left out, so a tile's shape tells whether it is flipped.
+constexpr bool is_flipped_tile(TileShape tile) {
+  return kMainInstance.computes(flip(tile)) && tile.rows >= kLeastFineWidth && tile.rows != 2 * kGroupRows &&
+         tile.rows != 3 * kGroupRows;
+}
+
 // Each costs build time in every op that has it. Hopper's come first.
 constexpr Instance kInstances[] = {
     kMainInstance,

@@ -55,10 +55,10 @@ OPFORGE_DEVICE void run(const FindSpans<kRaggedRows>& arguments) {
     const int first = lane_index() == 0 ? covered : end_before;
     covered = __shfl_sync(~0U, end, kWarpSize - 1);
     if constexpr (kRaggedRows) {
-      const int tiles = ceil_div(end - first, arguments.tile_rows);
+      const int tiles = ceil_div(end - first, arguments.heights.most);
       const int spans_after = spans + scan_warp(tiles, [](int a, int b) { return a + b; });
       for (int tile = warp; tile < tiles; tile += warps)
-        arguments.spans[spans_after - tiles + tile] = span_of_tiles(group, first, end, arguments.tile_rows, tile);
+        arguments.spans[spans_after - tiles + tile] = span_of_tiles(group, first, end, arguments.heights, tile);
       spans = __shfl_sync(~0U, spans_after, kWarpSize - 1);
     } else if (warp == 0 && group < arguments.groups) {
       arguments.spans[group] = {group, first, end};

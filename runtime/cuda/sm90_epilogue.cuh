@@ -9,12 +9,21 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-template <typename Tile, typename Epilogue, int kResult, typename Inputs = typename Epilogue::Inputs,
+// As a flipped tile reads them. It is chosen only where every full-sized input is absent.
+template <typename Inputs>
+struct FlippedInputs;
+template <typename... In>
+struct FlippedInputs<InputList<In...>> {
+  using Type = InputList<Input<typename In::Element, In::kByColumn && !In::kByRow, In::kByRow && !In::kByColumn>...>;
+};
+
+template <typename Tile, typename Epilogue, bool kIsFlipped, int kResult = 0,
+          typename Inputs = Either<kIsFlipped, typename FlippedInputs<typename Epilogue::Inputs>::Type, typename Epilogue::Inputs>,
           typename Positions = typename Inputs::Positions>
 class StripFinisher;
 
-template <typename Tile, typename Epilogue, int kResult, typename... In, int... kPosition>
-class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition...>> {
+template <typename Tile, typename Epilogue, bool kIsFlipped, int kResult, typename... In, int... kPosition>
+class StripFinisher<Tile, Epilogue, kIsFlipped, kResult, InputList<In...>, Indices<kPosition...>> {
  public:
   using Product = typename Epilogue::Product;
   using Accumulator = typename Product::Accumulator;
@@ -26,13 +35,13 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
   OPFORGE_DEVICE void finish(const Accumulator* all_sums, Staging& staging) {
     Writer writer(arguments_, strip_, staging);
     const bool has_inputs = (false || ... || (input(kPosition).data != nullptr));
-    if (kUnrolls && !has_inputs && writer.has_only_boxes()) {
+    if (!has_inputs && can_unroll(writer)) {
       if constexpr (kUnrolls) finish_unrolled(all_sums, writer);
     } else {
       finish_rolled(all_sums, writer, has_inputs);
     }
     if constexpr (kResult + 1 < kResultCount<Epilogue>)
-      StripFinisher<Tile, Epilogue, kResult + 1>(arguments_, strip_).finish(all_sums, staging);
+      StripFinisher<Tile, Epilogue, kIsFlipped, kResult + 1>(arguments_, strip_).finish(all_sums, staging);
   }
 
  private:
@@ -54,7 +63,7 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
   static constexpr bool kUnrolls = sizeof(Result) == 4;
 
   using Writer = Either<kStoresTransposed<Product, Result>, TransposingWriter<Tile, Epilogue, kResult, kPairs>,
-                        StripWriter<Tile, Epilogue, kResult, kPairs>>;
+                        Either<kIsFlipped, FlippedWriter<Tile, Epilogue, kResult, kPairs>, StripWriter<Tile, Epilogue, kResult, kPairs>>>;
   using Sums = Accumulator[Product::kCount][4 * kPairs];
 
   template <typename Input, int kAt>
@@ -62,6 +71,14 @@ class StripFinisher<Tile, Epilogue, kResult, InputList<In...>, Indices<kPosition
     ReaderOf<Input, Result, kPairs, kColumns> reader;
   };
   struct Readers : Held<In, kPosition>... {};
+
+  static OPFORGE_DEVICE bool can_unroll([[maybe_unused]] const Writer& writer) {
+    if constexpr (kUnrolls) {
+      return writer.has_only_boxes();
+    } else {
+      return false;
+    }
+  }
 
   OPFORGE_DEVICE const Matrix& input(int position) const { return arguments_.task.output.inputs[position]; }
 

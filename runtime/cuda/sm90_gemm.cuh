@@ -18,14 +18,21 @@ OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int w
   const GemmTask<Epilogue>& task = arguments.task;
   const Work& work = consumer.work;
   const int row = work.row + consumer.first_row + warp % 4 * kPatchRows;
-  const int columns = smaller(arguments.tile.columns / Product::kCount, task.shape.n - work.column);
-  const int rows = arguments.finishes_in_registers ? task.end_row(work) - row : 0;
+  const int columns = smaller(arguments.tile.columns / Product::kCount, arguments.end_column(work) - work.column);
+  const int rows = arguments.finishes_in_registers ? arguments.end_row(work) - row : 0;
   const Strip strip = {work.batch, row, work.column, rows, columns};
   Accumulator sums[Tile::kColumns / 2];
   await_operands(arguments);
   const int last = start_multiplying(sums, consumer);
   // The first inputs are asked for while the last step is multiplied.
-  StripFinisher<Tile, Epilogue, 0> finisher(arguments, strip);
+  if constexpr (kFlips<Epilogue, Tile>) {
+    if (arguments.is_flipped) {
+      StripFinisher<Tile, Epilogue, true> finisher(arguments, strip);
+      end_multiplying(sums, consumer, last);
+      return finisher.finish(sums, staging);  // even with no rows, as the warp stores some of its group's
+    }
+  }
+  StripFinisher<Tile, Epilogue, false> finisher(arguments, strip);
   end_multiplying(sums, consumer, last);
 
   if (!arguments.finishes_in_registers) {
@@ -70,7 +77,9 @@ OPFORGE_DEVICE void set_up(const Arguments<Epilogue>& arguments, const Ring& rin
   if (warp == 3 && is_elected()) init_barriers<kMostStages>(ring.empty(), readers);
   if (warp == 0 && is_elected() && (!Epilogue::Product::kReadsPatches || arguments.task.shape.k > 0)) {
     if constexpr (!Epilogue::Product::kGathers) prefetch_map(arguments.a.map);
-    for (const Operand& b : arguments.b) prefetch_map(b.map);
+    for (const Operand& b : arguments.b) {
+      if (!kSizesLoads<Epilogue> || b.bytes > 0) prefetch_map(b.map);
+    }
     if (arguments.has_result_maps) prefetch_map(arguments.results[0]);
   }
 }

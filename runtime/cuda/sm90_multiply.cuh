@@ -22,7 +22,7 @@ struct Consumer {
   int first_row = takes_turns ? 0 : group * kGroupRows;
   uint32_t first_a = place_of(ring.first_stage + (lines_before_a() + first_row) * kLineBytes);
   uint32_t first_b =
-      place_of(ring.first_stage + (arguments.tile.rows + arguments.b[0].lines_before(work.column)) * kLineBytes);
+      place_of(ring.first_stage + (arguments.tile.rows + arguments.b_for(work).lines_before(work.column)) * kLineBytes);
 
   // A stage is refilled by every block of the cluster, so a lane for each tells it that this warp has read it.
   bool releases = lane_index() < arguments.cluster.area();
@@ -39,14 +39,14 @@ struct Consumer {
   // A last tile takes a narrower instruction. That would cut off a second product, and a transposed A has fewer widths.
   OPFORGE_DEVICE int multiplied_columns() const {
     if (Product::kCount == 2) return arguments.tile.columns;
-    const int left = arguments.task.shape.n - work.column;
+    const int left = arguments.end_column(work) - work.column;
     return smaller(arguments.tile.columns, arguments.a.transposed ? round_up(left, kTransposedWidthStep) : left);
   }
 
   // Every warp group helps to trim a ragged sum.
   OPFORGE_DEVICE bool is_needed() const {
-    return work.column < arguments.task.shape.n &&
-           (Product::kRagged == Ragged::kSum || work.row + first_row < arguments.task.end_row(work));
+    return work.column < arguments.end_column(work) &&
+           (Product::kRagged == Ragged::kSum || work.row + first_row < arguments.end_row(work));
   }
 
   OPFORGE_DEVICE bool has_steps() const {
@@ -152,7 +152,7 @@ OPFORGE_DEVICE void multiply_untransposed(Accumulator* sums, const Consumer<Epil
                                           StepRange& range) {
   using Product = typename Epilogue::Product;
   constexpr int kNarrower = kColumns - kFineWidthStep;
-  if constexpr (kHasFineWidths<Product> && is_fine_width(kNarrower)) {
+  if constexpr ((kHasFineWidths<Product> || kFlips<Epilogue, Tile>) && is_fine_width(kNarrower)) {
     if (consumer.multiplied_columns() <= kNarrower) return multiply_untransposed<kNarrower>(sums, consumer, range);
   }
 

@@ -86,7 +86,7 @@ OPFORGE_DEVICE void produce_b(TileWalk<Epilogue>& walk, Ring ring, int number) {
   using Product = typename Epilogue::Product;
   bool has_b = false;
   for_each_tile(walk, [&](const Arguments<Epilogue>& arguments, const Work& work) {
-    const Operand& b = arguments.b[Product::kCount == 1 ? 0 : number];
+    const Operand& b = Product::kCount == 1 ? arguments.b_for(work) : arguments.b[number];
     const int first_byte = arguments.tile.rows * kLineBytes + number * b.bytes;
     has_b = has_b || (arguments.keeps_b && ring.lap == 1);
     if (has_b) {

@@ -89,6 +89,9 @@ OPFORGE_DEVICE void sync_consumers() {
 OPFORGE_DEVICE void signal_as_group(int own) { asm volatile("bar.arrive %0, 256;" ::"r"(2 + own) : "memory"); }
 OPFORGE_DEVICE void await_group(int other) { asm volatile("bar.sync %0, 256;" ::"r"(2 + other) : "memory"); }
 
+// Among the four warps of one of the main instance's two groups.
+OPFORGE_DEVICE void sync_group() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
+
 // The same place in the shared memory of one of the cluster's blocks.
 OPFORGE_DEVICE uint32_t address_in_block(uint32_t address, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));

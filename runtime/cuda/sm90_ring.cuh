@@ -40,6 +40,10 @@ class TileWalk {
     if (!kQueuesTiles<Product>) index_ += gridDim.x >> shift();
     arguments_ = &own.arguments;
     work_ = own.work;
+    if (kCanFlip<Epilogue> && first.is_flipped) {
+      work_.row = own.work.column;
+      work_.column = own.work.row;
+    }
     if (Product::kReadsPatches && first.task.shape.k == 0) work_.steps = 0;
     work_.row += rank * (first.cluster.rows - 1) * first.tile.rows;
     work_.column += rank * (first.cluster.columns - 1) * (first.tile.columns / Product::kCount);

@@ -19,6 +19,9 @@ struct Strip {
 // Of every 8 columns, a lane has one pair in each of two rows, 8 apart.
 constexpr int kPairColumns = 8;
 
+// For a writer that lends its inputs none.
+struct NoBuffer {};
+
 // The part of a warp's staging buffer that a run takes up.
 template <int kWidth>
 struct RunBuffer {

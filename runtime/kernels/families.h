@@ -67,10 +67,29 @@ struct GatheredOperand {
   bool transposed = false;
 };
 
+template <typename Results>
+constexpr bool kAreTwoBytesEach = false;
+template <typename... Each>
+constexpr bool kAreTwoBytesEach<InputList<Each...>> = ((sizeof(typename Each::Element) == 2) && ...);
+
+// Exchanging the operands may not change the instruction, and stmatrix turns round only results of two bytes.
+template <typename Epilogue, typename Product = typename Epilogue::Product>
+constexpr bool kCanFlip = ProductKind::of<Product>().can_flip() && kSame<typename Product::A, typename Product::B> &&
+                          kAreTwoBytesEach<typename ResultList<Epilogue>::Type>;
+
+template <typename Epilogue, typename Tile>
+constexpr bool kFlips = kCanFlip<Epilogue> && Tile::kRows == kMainInstance.largest.rows;
+
+// Flipped tiles of ragged rows differ in width, and a box has one size. So there is a B for each step of the width.
+template <typename Epilogue>
+constexpr bool kSizesLoads = kCanFlip<Epilogue> && Epilogue::Product::kRagged == Ragged::kRows;
+
+// Where the tile is flipped, the kernel's A, rows and inputs are the problem's B, columns and transposed inputs. Only
+// the task's shape, schedule and results stay as they are.
 template <typename Epilogue>
 struct Arguments {
   FirstOperand<typename Epilogue::Product, Operand, GatheredOperand, PatchOperand> a;
-  Operand b[Epilogue::Product::kCount];
+  Operand b[kSizesLoads<Epilogue> ? kMainInstance.largest.columns / kTileWidthStep : Epilogue::Product::kCount];
   TensorMap results[kResultCount<Epilogue>];
   GemmTask<Epilogue> task;
   TileShape tile;
@@ -82,6 +101,17 @@ struct Arguments {
   bool follows_sibling;
   bool finishes_in_registers;
   bool has_result_maps;
+  bool is_flipped;
+
+  OPFORGE_HOST_DEVICE int end_row(const Work& work) const {
+    return kCanFlip<Epilogue> && is_flipped ? task.shape.n : task.end_row(work);
+  }
+  OPFORGE_HOST_DEVICE int end_column(const Work& work) const {
+    return kCanFlip<Epilogue> && is_flipped ? task.end_row(work) : task.shape.n;
+  }
+  OPFORGE_HOST_DEVICE const Operand& b_for(const Work& work) const {
+    return b[kSizesLoads<Epilogue> && is_flipped ? (work.group_end - work.column - 1) / kTileWidthStep : 0];
+  }
 };
 
 template <typename Product>

@@ -37,7 +37,7 @@ struct SpanArguments {
   int length;  // of the ragged axis
   GroupSpan* spans;
   int span_count;
-  int tile_rows;
+  TileHeights heights;
   int* claims;  // set to 0, if there is one
 
   // Their rows past the last offset are cleared.

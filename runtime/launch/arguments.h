@@ -76,6 +76,43 @@ inline void describe_openings(Opening* openings, const GemmPlan& plan, const Gem
   for (int i = 0; i < kind.products; ++i) openings[1 + i] = open(i == 0 ? plan.b : plan.second_b, shape.n);
 }
 
+// Each returns what a stage holds of B.
+template <typename Source, typename Epilogue>
+int describe_operands(sm90::Arguments<Epilogue>& arguments, const Device& device, const GemmPlan& plan, const Source& a) {
+  constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
+  const GemmShape& shape = arguments.task.shape;
+  const KernelChoice& kernel = plan.kernel;
+  if (shape.k == 0) return 0;
+  arguments.a = a.for_sm90(device, kernel);
+  for (int i = 0; i < kKind.products; ++i) {
+    arguments.b[i] = sm90::describe_operand(device, i == 0 ? plan.b : plan.second_b, shape.n,
+                                            {kernel.tile.columns / kKind.products, kernel.cluster.rows}, a.shape_of_b(),
+                                            kKind.operand_bytes);
+    arguments.b[i].is_streamed = streams_b(shape, kKind, kernel);
+  }
+  return kKind.products * arguments.b[0].bytes;
+}
+
+template <typename Epilogue>
+int describe_flipped_operands(sm90::Arguments<Epilogue>& arguments, const Device& device, const GemmPlan& plan) {
+  const TileShape tile = arguments.tile;
+  if constexpr (sm90::kCanFlip<Epilogue>) {
+    constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
+    const GemmShape& shape = arguments.task.shape;
+    const auto describe = [&](const OperandPlan& operand, int rows, sm90::Share share) {
+      return sm90::describe_operand(device, operand, rows, share, shape, kKind.operand_bytes);
+    };
+    arguments.is_flipped = true;
+    arguments.a = describe(plan.b, shape.n, {tile.rows, arguments.cluster.columns});
+    arguments.a.is_streamed = streams_b(shape, kKind, plan.kernel);
+    const int step = sm90::kSizesLoads<Epilogue> ? kTileWidthStep : tile.columns;
+    for (int i = 0; i * step < tile.columns; ++i)
+      arguments.b[i] = describe(plan.a, shape.m, {smaller((i + 1) * step, tile.columns), arguments.cluster.rows});
+    for (Matrix& input : arguments.task.output.inputs) input = transpose(input);
+  }
+  return tile.columns * kLineBytes;
+}
+
 // The type of the tile chooses the family.
 template <int kRows, int kColumns, typename Source, typename Epilogue>
 sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*/, const Device& device,
@@ -86,15 +123,10 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   const GemmShape& shape = task.shape;
   const KernelChoice& kernel = plan.kernel;
   const bool keeps_b = can_keep_b(shape, kKind, kernel);
-  sm90::Arguments<Epilogue> arguments = {{}, {}, {}, task, kernel.tile, kernel.cluster};
-  if (shape.k > 0) arguments.a = a.for_sm90(device, kernel);
-  for (int i = 0; shape.k > 0 && i < kKind.products; ++i) {
-    arguments.b[i] = sm90::describe_operand(device, i == 0 ? plan.b : plan.second_b, shape.n,
-                                            {kernel.tile.columns / kKind.products, kernel.cluster.rows}, a.shape_of_b(),
-                                            kKind.operand_bytes);
-    arguments.b[i].is_streamed = streams_b(shape, kKind, kernel);
-  }
-  arguments.memory = Tile::divide_memory(kernel.tile.rows * kLineBytes + kKind.products * arguments.b[0].bytes);
+  const KernelChoice multiplied = as_multiplied(kernel);
+  sm90::Arguments<Epilogue> arguments = {{}, {}, {}, task, multiplied.tile, multiplied.cluster};
+  const int b_bytes = kernel.is_flipped ? describe_flipped_operands(arguments, device, plan) : describe_operands(arguments, device, plan, a);
+  arguments.memory = Tile::divide_memory(multiplied.tile.rows * kLineBytes + b_bytes);
   if (keeps_b) arguments.memory.stages -= arguments.memory.stages % kKind.count_steps(Family::kSm90, shape.k);
   arguments.keeps_b = keeps_b;
   if (task.schedule.count() * kernel.cluster.area() > plan.blocks)

@@ -50,7 +50,7 @@ void launch_repack(const Launcher& launcher, GemmPlan& plan, const GemmProblem& 
 
 template <typename Epilogue, typename Launcher>
 void launch_spans(const Launcher& launcher, const GemmProblem& problem, const GemmOutput<Epilogue>& output,
-                  int tile_rows, char* spans, char* claims) {
+                  TileHeights heights, char* spans, char* claims) {
   constexpr Ragged kRagged = Epilogue::Product::kRagged;
   constexpr bool kRaggedRows = kRagged == Ragged::kRows;
   const GemmShape& shape = problem.shape;
@@ -58,8 +58,8 @@ void launch_spans(const Launcher& launcher, const GemmProblem& problem, const Ge
                              shape.inner_batches,
                              kRaggedRows ? shape.m : static_cast<int>(shape.k),
                              reinterpret_cast<GroupSpan*>(spans),
-                             spans == nullptr ? 0 : count_spans(kRagged, shape, tile_rows),
-                             tile_rows,
+                             spans == nullptr ? 0 : count_spans(kRagged, shape, heights.most),
+                             heights,
                              kRaggedRows ? reinterpret_cast<int*>(claims) : nullptr};
   arguments.columns = shape.n;
   for_each_result<Epilogue>([&](auto nth) {
@@ -77,6 +77,14 @@ int aligned_columns() {
   for_each_result<Epilogue>(
       [&](auto nth) { columns = larger<int>(columns, 16 / sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>)); });
   return columns;
+}
+
+// A flipped tile stores dense rows, and reads no full-sized input.
+template <typename Epilogue, typename... In>
+bool may_flip(InputList<In...> /*inputs*/, const GemmOutput<Epilogue>& output) {
+  [[maybe_unused]] const Matrix* input = output.inputs;
+  return sm90::kCanFlip<Epilogue> && output.results[0].column_stride == 1 &&
+         ((input++->data == nullptr || !kIsPerElement<In>) && ...);
 }
 
 // The first operand, as each family's kernel takes it.
@@ -125,11 +133,12 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
   constexpr ProductKind kKind = ProductKind::of<Product>();
   const GemmOutput<Epilogue> output(epilogue, problem);
   if (problem.shape.batches() == 0) {  // no groups
-    if constexpr (kKind.ragged == Ragged::kRows) detail::launch_spans(launcher, problem, output, 1, nullptr, nullptr);
+    if constexpr (kKind.ragged == Ragged::kRows) detail::launch_spans(launcher, problem, output, {1, 1}, nullptr, nullptr);
     return;
   }
   const Chooser chooser = detail::chooser_for<Epilogue>(launcher.device(), launcher.context());
-  const Workload workload = workload_of(problem, kKind, chooser.gpu);
+  Workload workload = workload_of(problem, kKind, chooser.gpu);
+  workload.may_flip = detail::may_flip(typename Epilogue::Inputs{}, output);
   KernelChoice kernel = chooser.choose(workload);
   if (chooser.tuning.pin.tile.rows == 0)
     kernel = spread_columns(kernel, workload, kKind, chooser.gpu, detail::aligned_columns<Epilogue>());
@@ -138,7 +147,8 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
 
   detail::launch_repack<Product>(launcher, plan, problem, workspace);
   if constexpr (kKind.ragged != Ragged::kNone) {
-    detail::launch_spans(launcher, problem, output, result_tile_of(plan.kernel, kKind).rows,
+    const int rows = result_tile_of(kernel, kKind).rows;
+    detail::launch_spans(launcher, problem, output, {rows, kernel.is_flipped ? kFineWidthStep : rows},
                          workspace + plan.spans_offset, workspace + plan.claims_offset);
   }
   const GemmTask<Epilogue> task = detail::make_task(problem.shape, plan, output, workspace);

@@ -17,11 +17,11 @@ std::vector<int> random_ends(std::mt19937& engine, int groups, int length) {
 }
 
 // As the FindSpans kernel writes them.
-std::vector<GroupSpan> spans_of_rows(const std::vector<int>& ends, int tile_rows) {
+std::vector<GroupSpan> spans_of_rows(const std::vector<int>& ends, TileHeights heights) {
   std::vector<GroupSpan> spans;
   for (int group = 0, first = 0; group < static_cast<int>(ends.size()); first = ends[group++]) {
-    for (int tile = 0; tile < ceil_div(ends[group] - first, tile_rows); ++tile)
-      spans.push_back(span_of_tiles(group, first, ends[group], tile_rows, tile));
+    for (int tile = 0; tile < ceil_div(ends[group] - first, heights.most); ++tile)
+      spans.push_back(span_of_tiles(group, first, ends[group], heights, tile));
   }
   return spans;
 }
@@ -31,6 +31,7 @@ std::vector<int> visit_rows(const RaggedRowSchedule& schedule, const GemmShape& 
   std::vector<int> visits(static_cast<size_t>(shape.m) * ceil_div(shape.n, tile.columns));
   for (int index = 0; index < schedule.count() && schedule[index].steps >= 0; ++index) {
     const Work work = schedule[index];
+    REQUIRE(work.row < work.group_end);
     for (int row = work.row; row < smaller(work.row + tile.rows, work.group_end); ++row)
       visits.at(work.column / tile.columns * shape.m + row) += work.batch.inner + 1;
   }
@@ -40,10 +41,10 @@ std::vector<int> visit_rows(const RaggedRowSchedule& schedule, const GemmShape& 
 TEST_CASE("ragged rows are each visited once, by their own group, within the host's bound", "[runtime]") {
   std::mt19937 engine(1);
   for (int trial = 0; trial < 300; ++trial) {
-    const TileShape tile = {32 << trial % 4, 128};
+    const TileShape tile = {trial % 5 == 0 ? 176 : 32 << trial % 4, 128};
     const GemmShape shape = {1 + static_cast<int>(engine() % (trial % 3 == 0 ? 40 : 12000)), 300, 1, 1, 1 + trial % 23};
     const std::vector<int> ends = random_ends(engine, shape.inner_batches, shape.m);
-    std::vector<GroupSpan> spans = spans_of_rows(ends, tile.rows);
+    std::vector<GroupSpan> spans = spans_of_rows(ends, {tile.rows, trial % 7 < 3 ? kFineWidthStep : tile.rows});
     REQUIRE(static_cast<int>(spans.size()) <= count_spans(Ragged::kRows, shape, tile.rows));
     spans.resize(count_spans(Ragged::kRows, shape, tile.rows));
 
