@@ -21,7 +21,8 @@ ProductKind kind_of(const Definition& definition, const Variant& variant) {
 
 bool is_known_tile(const Pair& tile) {
   const TileShape shape = {tile[0], tile[1]};
-  return is_flipped_tile(shape) || std::ranges::any_of(kInstances, [&](const Instance& each) { return each.computes(shape); });
+  return is_flipped_tile(shape) ||
+         std::ranges::any_of(kInstances, [&](const Instance& each) { return each.computes(shape); });
 }
 
 bool is_known_cluster(const Pair& cluster) {

@@ -40,7 +40,8 @@ std::string describe_tiles() {
     shapes.push_back(cat('(', takes_turns ? cat(kGroupRows, " or ") : "", rows, ", up to ", columns, ')'));
   }
   return cat("the tiles are ", join(shapes, ", "), "; \"up to\" goes in steps of ", kTileWidthStep,
-             ", and for a plain product of ", kFineWidthStep, " from ", kLeastFineWidth);
+             ", and for a plain product of ", kFineWidthStep, " from ", kLeastFineWidth,
+             "; such widths may also be rows, of ", kGroupRows, " or ", kMainInstance.largest.rows, " columns");
 }
 
 Pair read_tile(const Expr& value) {
@@ -117,14 +118,19 @@ void check_pin(const Definition& definition, bool is_paired) {
   };
   const TileShape tile = {options.tile[0], options.tile[1]};
   const TileShape cluster = {options.cluster[0], options.cluster[1]};
+  const auto flips = [&](const ProductKind& kind) {
+    return kind.can_flip() && is_flipped_tile(tile) && !options.is_batch_invariant && options.splits <= 1;
+  };
   require("tile", tile.rows > 0, "no kernel of this op has this tile", [&](const ProductKind& kind) {
     if (options.is_batch_invariant && spreads_along_k(tile)) return false;
-    return std::ranges::any_of(kInstances, [&](const Instance& each) { return kind.has_tile(each, tile); });
+    return flips(kind) ||
+           std::ranges::any_of(kInstances, [&](const Instance& each) { return kind.has_tile(each, tile); });
   });
   require("cluster", cluster.area() > 1, "no kernel of this op runs in this cluster",
           [&](const ProductKind& kind) { return kind.can_run_in(cluster); });
   require("cluster", cluster.area() > 1 && tile.rows > 0, "no kernel of this op has this tile and runs in a cluster",
           [&](const ProductKind& kind) {
+            if (flips(kind)) return kind.can_flip_in(cluster);
             return kind.can_run_in(cluster) && std::ranges::any_of(kInstances, [&](const Instance& each) {
                      return each.family == Family::kSm90 && kind.has_tile(each, tile);
                    });

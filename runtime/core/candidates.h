@@ -28,7 +28,7 @@ inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const
   if (kernel.cluster.area() == 1) return true;
   if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || !kind.can_run_in(kernel.cluster)) return false;
   if (can_keep_b(shape, kind, {kernel.family, kernel.tile})) return false;  // which loads less still
-  if (kernel.is_flipped && kind.ragged == Ragged::kRows && kernel.cluster.rows == 2) return false;
+  if (kernel.is_flipped && !kind.can_flip_in(kernel.cluster)) return false;
   return kernel.cluster.rows == 2 ? shape.m > kernel.tile.rows : shape.n > kernel.tile.columns / kind.products;
 }
 
@@ -53,6 +53,8 @@ void for_each_kernel(Family family, const Workload& workload, const ProductKind&
 template <typename Visit>
 void for_each_flipped_kernel(const Workload& workload, const ProductKind& kind, const Gpu& gpu, const Visit& visit) {
   if (!workload.may_flip || workload.family != Family::kSm90 || workload.transposes_a || workload.transposes_b) return;
+  // Groups of so few rows are bound by memory either way.
+  if (kind.ragged == Ragged::kRows && workload.shape.m / workload.shape.inner_batches < kTileWidthStep) return;
   const int most_rows = smaller(round_up(workload.shape.m, kFineWidthStep), kMainInstance.largest.columns);
   for (int rows = most_rows; rows > 0; rows -= kFineWidthStep) {
     for (int columns = kMainInstance.largest.rows; columns > 0; columns -= kGroupRows) {
@@ -104,7 +106,8 @@ inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, c
 }
 
 // An int indexes the partial sums.
-inline int most_splits(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel, const Tuning& tuning) {
+inline int most_splits(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel,
+                       const Tuning& tuning) {
   constexpr int64_t kMostPartials = 1 << 28;
   if (!kind.is_uniform() || kernel.is_flipped || tuning.is_batch_invariant) return 1;
   const int64_t room = kMostPartials / larger<int64_t>(shape.elements() * kind.products, 1);
@@ -154,9 +157,7 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
     }
   };
   for_each_kernel(workload.family, workload, kind, gpu, add_splits_of);
-  // A pinned split is met by an upright tile, unless the tile is pinned too.
-  if (!tuning.is_batch_invariant && (tuning.pin.splits <= 1 || tuning.pin.tile.rows > 0))
-    for_each_flipped_kernel(workload, kind, gpu, add_splits_of);
+  if (!tuning.is_batch_invariant && tuning.pin.splits <= 1) for_each_flipped_kernel(workload, kind, gpu, add_splits_of);
   if (gpu.forced_family || tuning.is_batch_invariant) return candidates;
 
   if (suits_dot_kernel(workload.shape, kind)) add_splits_of({Family::kSimt, kDotTile});

@@ -124,9 +124,9 @@ struct Chooser {
     const GemmShape& shape = workload.shape;
     return memory->recall(
         {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, static_cast<int>(workload.family),
-         workload.repacked_rows, workload.sm80_reads_in_place, workload.may_flip, gpu.forced_family.has_value(), workload.transposes_a,
-         workload.transposes_b, workload.straddles_lines, static_cast<int>(workload.spacing), gpu.multiprocessors,
-         reinterpret_cast<intptr_t>(&tuning)},
+         workload.repacked_rows, workload.sm80_reads_in_place, workload.may_flip, gpu.forced_family.has_value(),
+         workload.transposes_a, workload.transposes_b, workload.straddles_lines, static_cast<int>(workload.spacing),
+         gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},
         anew);
   }
 };

@@ -2,44 +2,20 @@
 // an H100's and an H200's times for about a thousand shapes, and only the order of the candidates matters.
 #pragma once
 
-#include "dot_layout.h"
-#include "kernel_choice.h"
+#include "ragged_cost.h"
 #include "thin_layout.h"
 
-#include <algorithm>
-#include <initializer_list>
+#include <utility>
 
 namespace opforge OPFORGE_HIDDEN {
-
-// All that the choice of a kernel depends on, besides the op and the GPU.
-struct Workload {
-  GemmShape shape;
-  Family family = Family::kSimt;
-  int64_t repacked_rows = 0;  // of all operands, for that family
-  bool transposes_a = false;
-  bool transposes_b = false;
-  bool straddles_lines = false;  // rows that do not start on a cache line make every load touch two
-  dot::Spacing spacing = dot::Spacing::kStrided;
-  int result_pitch = shape.n;  // of the whole result, even where the shape is a body's or a tail's
-  bool sm80_reads_in_place = false;
-  bool may_flip = false;
-
-  bool repacks_for(Family other) const {
-    return repacked_rows > 0 && other != Family::kSimt && !(other == Family::kSm80 && sm80_reads_in_place);
-  }
-};
 
 namespace detail {
 
 // Groups are taken to be alike, and each to leave half a tile's rows unused.
-inline int count_ragged_tiles(const GemmShape& shape, int tile_rows) {
-  const int groups = smaller(shape.inner_batches, shape.m);
-  return larger(groups, shape.m / tile_rows + groups / 2);
-}
-
 inline int count_tiles(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
   const TileShape tile = result_tile_of(kernel, kind);
-  const int down = kind.ragged == Ragged::kRows ? count_ragged_tiles(shape, tile.rows)
+  const int groups = smaller(shape.inner_batches, shape.m);
+  const int down = kind.ragged == Ragged::kRows ? larger(groups, shape.m / tile.rows + groups / 2)
                                                 : shape.batches() * ceil_div(shape.m, tile.rows);
   return down * kernel.cluster.area() * ceil_div(shape.n, tile.columns);
 }
@@ -59,13 +35,6 @@ inline double count_operand_bytes(const GemmShape& shape, const ProductKind& kin
   return kind.reads_patches ? 0 : static_cast<double>(shape.k) * kind.operand_bytes * rows;
 }
 
-// Limits that are close to each other cost more than either alone.
-inline double soft_maximum(std::initializer_list<double> limits) {
-  double sum = 0;
-  for (const double limit : limits) sum += limit * limit * limit * limit;
-  return std::sqrt(std::sqrt(sum));
-}
-
 // In a launch of one wave, a cluster gains most by sharing the larger operand.
 inline double weigh_cluster(const GemmShape& shape, const ProductKind& kind, TileShape cluster, double waves) {
   if (!kind.is_plain() || cluster.area() == 1 || waves > 1) return 1;
@@ -79,17 +48,15 @@ inline double estimate_step(const Workload& workload, const ProductKind& kind, c
                             double waves) {
   const TileShape tile = kernel.tile;
   const int m = workload.shape.m;
-  const double area = tile.area();
-  const bool promotes_alone = kind.promotes && tile.rows == kGroupRows;
-  const double multiplying = area / 32 + 56 + (promotes_alone ? 160 * ceil_div(tile.columns, kMostPromotedColumns) : 0);
+  const double multiplying = estimate_multiplying(kind, tile, tile.area());
   const double a_lines = kind.reads_patches ? 1.3 * tile.rows : smaller(tile.rows, round_up(m, 8));
-  const double b_lines = workload.transposes_b ? round_up(tile.columns, kPanelLines) : tile.columns;
-  const double b_cost = workload.transposes_b && tile.columns % kPanelLines != 0 ? 1.5 : 1;  // starting within a line
-  const double taking = 1.9 * (a_lines + b_cost * b_lines);
+  const double b_lines = workload.weigh_lines_of_b(tile.columns);
+  const double taking = 1.9 * (a_lines + b_lines);
   const double line_cycles = workload.straddles_lines ? 3.6 : kind.reads_patches ? 1.4 : 2;
-  const double giving = (a_lines / kernel.cluster.columns + b_cost * b_lines / kernel.cluster.rows) *
-                        smaller(waves, 1.0) * line_cycles * weigh_cluster(workload.shape, kind, kernel.cluster, waves);
-  const double boxes = workload.transposes_b ? larger(b_lines / kPanelLines / kernel.cluster.rows, 1.0) : 1;
+  const double giving = (a_lines / kernel.cluster.columns + b_lines / kernel.cluster.rows) * smaller(waves, 1.0) *
+                        line_cycles * weigh_cluster(workload.shape, kind, kernel.cluster, waves);
+  const double boxes =
+      workload.transposes_b ? larger(1.0 * ceil_div(tile.columns, kPanelLines) / kernel.cluster.rows, 1.0) : 1;
   return soft_maximum({multiplying, taking, giving, 100 + 110 * boxes});
 }
 
@@ -106,7 +73,7 @@ inline double estimate_sharing(const ProductKind& kind, const KernelChoice& kern
 }
 
 inline double estimate_persistent(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
-                                 double waves, double steps) {
+                                  double waves, double steps) {
   const TileShape tile = kernel.tile;
   const double looping = steps * estimate_step(workload, kind, kernel, waves) + 1600;
   constexpr int kResultBytes = 2;  // the usual
@@ -115,10 +82,8 @@ inline double estimate_persistent(const Workload& workload, const ProductKind& k
   const double finishing =
       tile.area() * (is_aligned ? 1 : 1.5) * (tile.rows == 3 * kGroupRows ? 0.19 : 0.155) + (cuts_a_box ? 900 : 0);
 
-  // The others run faster while some multiprocessors are idle. Only the device knows how full a grouped product's last
-  // wave is.
-  const double whole_waves = kind.ragged == Ragged::kRows ? waves + 0.5 : std::ceil(waves);
-  const double rounds = waves <= 1 ? 1 : 0.8 * whole_waves + 0.2 * waves;
+  // The others run faster while some multiprocessors are idle.
+  const double rounds = waves <= 1 ? 1 : 0.8 * std::ceil(waves) + 0.2 * waves;
 
   // Turns are favoured a little: they also hide the epilogue's arithmetic, of which the model knows nothing.
   const bool takes_turns = tile.rows == kGroupRows;
@@ -129,13 +94,8 @@ inline double estimate_computing(Workload workload, const ProductKind& kind, con
                                  double steps) {
   if (kernel.family != Family::kSm90) return estimate_sharing(kind, kernel, waves, steps);
   if (!kernel.is_flipped) return estimate_persistent(workload, kind, kernel, waves, steps);
-  KernelChoice multiplied = as_multiplied(kernel);
-  if (kind.ragged == Ragged::kRows) {
-    const int mean_rows = workload.shape.m / count_ragged_tiles(workload.shape, kernel.tile.rows);
-    multiplied.tile.columns = std::clamp(mean_rows + kFineWidthStep / 2, kTileWidthStep, kernel.tile.rows);
-  }
   std::swap(workload.shape.m, workload.shape.n);
-  return 1.02 * estimate_persistent(workload, kind, multiplied, waves, steps);
+  return 1.035 * estimate_persistent(workload, kind, as_multiplied(kernel), waves, steps);
 }
 
 // On the busiest multiprocessor.
@@ -198,6 +158,12 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
   if (kernel.tile == kThinTile) return estimate_thin(workload, kind, gpu, kernel);
   const GemmShape& shape = workload.shape;
   const double multiprocessors = gpu.multiprocessors;
+  const double repacked_bytes =
+      static_cast<double>(workload.repacked_rows) * static_cast<double>(shape.k) * kind.operand_bytes;
+  const double repacking = workload.repacks_for(kernel.family) ? 2000 + repacked_bytes / (9 * multiprocessors) : 0;
+  if (kernel.family == Family::kSm90 && kind.ragged == Ragged::kRows)
+    return estimate_ragged_rows(workload, kind, gpu, kernel) + repacking;
+
   const int all_steps = kind.count_steps(kernel.family, shape.k);
   const int steps = ceil_div(all_steps, kind.ragged == Ragged::kSum ? shape.inner_batches : kernel.splits);
   const double splits = kind.ragged == Ragged::kSum ? 1 : ceil_div(all_steps, steps);
@@ -209,9 +175,6 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
 
   // Blocks start early only on multiprocessors that the kernel before leaves free, and the next is often its like.
   const double starting = (waves > 0.5 ? 1000 : 0) + 1000 * (kernel.cluster.area() - 1);
-  const double repacked_bytes =
-      static_cast<double>(workload.repacked_rows) * static_cast<double>(shape.k) * kind.operand_bytes;
-  const double repacking = workload.repacks_for(kernel.family) ? 2000 + repacked_bytes / (9 * multiprocessors) : 0;
   return soft_maximum({computing, count_operand_bytes(shape, kind, kernel) / (13 * multiprocessors)}) + starting +
          reducing + repacking;
 }

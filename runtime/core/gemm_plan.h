@@ -158,9 +158,9 @@ inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind,
 inline KernelChoice spread_columns(KernelChoice kernel, const Workload& workload, const ProductKind& kind,
                                    const Gpu& gpu, int column_step) {
   const GemmShape& shape = workload.shape;
-  if (kernel.family != Family::kSm90 || kernel.is_flipped || !kind.is_plain() || kind.products > 1 || workload.transposes_a ||
-      workload.transposes_b || shape.m > smaller(kernel.tile.rows, 2 * kGroupRows) || kernel.cluster.area() > 1 ||
-      kernel.tail.exists()) {
+  if (kernel.family != Family::kSm90 || kernel.is_flipped || !kind.is_plain() || kind.products > 1 ||
+      workload.transposes_a || workload.transposes_b || shape.m > smaller(kernel.tile.rows, 2 * kGroupRows) ||
+      kernel.cluster.area() > 1 || kernel.tail.exists()) {
     return kernel;
   }
   const int across = gpu.multiprocessors / smaller(shape.batches() * kernel.splits, gpu.multiprocessors);

@@ -29,7 +29,11 @@ OPFORGE_HOST_DEVICE constexpr GroupSpan span_of_tiles(int group, int first, int 
   const int rows = round_up(ceil_div(end - first, tiles), heights.step);
   const int height = ceil_div(tiles, ceil_div(tiles, kBandThickness / heights.most));
   const int band = number / height * height;
-  return {group, first + band * rows, end, static_cast<int16_t>(rows), static_cast<uint8_t>(number - band),
+  return {group,
+          first + band * rows,
+          end,
+          static_cast<int16_t>(rows),
+          static_cast<uint8_t>(number - band),
           static_cast<uint8_t>(smaller(height, tiles - band))};
 }
 

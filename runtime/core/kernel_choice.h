@@ -77,8 +77,9 @@ constexpr Order order_for(const GemmShape& shape, const KernelChoice& kernel) {
 constexpr int kMostKeptSteps = 4;
 
 constexpr bool can_keep_b(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
-  return kind.is_uniform() && !kernel.is_flipped && shape.n <= result_tile_of(kernel, kind).columns && shape.batches() == 1 &&
-         kernel.splits == 1 && kernel.cluster.area() == 1 && kind.count_steps(kernel.family, shape.k) <= kMostKeptSteps;
+  return kind.is_uniform() && !kernel.is_flipped && shape.n <= result_tile_of(kernel, kind).columns &&
+         shape.batches() == 1 && kernel.splits == 1 && kernel.cluster.area() == 1 &&
+         kind.count_steps(kernel.family, shape.k) <= kMostKeptSteps;
 }
 
 // Whether each of B's lines is loaded once, and they are too many to be in Hopper's L2 at the next call.

@@ -52,6 +52,11 @@ struct ProductKind {
     return on_tensor_cores && !reads_patches && !gathers && !is_listed && products == 1 && ragged != Ragged::kSum;
   }
 
+  // A group's flipped tiles differ in height, so two of them cannot share their loads.
+  OPFORGE_HOST_DEVICE constexpr bool can_flip_in(TileShape cluster) const {
+    return ragged != Ragged::kRows || cluster.rows == 1;
+  }
+
   // That needs tiles of equal length. Warp groups that promote their sums are fastest side by side.
   OPFORGE_HOST_DEVICE constexpr bool takes_lone_steps() const {
     return !promotes && !is_listed && ragged != Ragged::kSum;

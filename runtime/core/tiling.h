@@ -15,8 +15,8 @@ struct Work {
   int first_step;
   int steps;            // negative where a grouped product has no more tiles
   int group_first = 0;  // along the ragged axis
-  int group_end = 0;  // with ragged rows, the tile's if that is sooner
-  int k_origin = 0;  // where step 0 starts
+  int group_end = 0;    // with ragged rows, the tile's if that is sooner
+  int k_origin = 0;     // where step 0 starts
 };
 
 // What tensor-core kernels and the dot kernel can count to, along K or down a table.

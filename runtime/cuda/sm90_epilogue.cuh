@@ -18,7 +18,8 @@ struct FlippedInputs<InputList<In...>> {
 };
 
 template <typename Tile, typename Epilogue, bool kIsFlipped, int kResult = 0,
-          typename Inputs = Either<kIsFlipped, typename FlippedInputs<typename Epilogue::Inputs>::Type, typename Epilogue::Inputs>,
+          typename Inputs =
+              Either<kIsFlipped, typename FlippedInputs<typename Epilogue::Inputs>::Type, typename Epilogue::Inputs>,
           typename Positions = typename Inputs::Positions>
 class StripFinisher;
 
@@ -62,8 +63,9 @@ class StripFinisher<Tile, Epilogue, kIsFlipped, kResult, InputList<In...>, Indic
   // These results have many short runs, and choosing each one's registers would take longer than computing it.
   static constexpr bool kUnrolls = sizeof(Result) == 4;
 
-  using Writer = Either<kStoresTransposed<Product, Result>, TransposingWriter<Tile, Epilogue, kResult, kPairs>,
-                        Either<kIsFlipped, FlippedWriter<Tile, Epilogue, kResult, kPairs>, StripWriter<Tile, Epilogue, kResult, kPairs>>>;
+  using Writer = Either<
+      kStoresTransposed<Product, Result>, TransposingWriter<Tile, Epilogue, kResult, kPairs>,
+      Either<kIsFlipped, FlippedWriter<Tile, Epilogue, kResult, kPairs>, StripWriter<Tile, Epilogue, kResult, kPairs>>>;
   using Sums = Accumulator[Product::kCount][4 * kPairs];
 
   template <typename Input, int kAt>

@@ -10,39 +10,45 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
+// For tiles that are flipped, or whose result or inputs lie awkwardly. They are kept out of the usual path, on which
+// even a jump over their code would show in a small product's time.
+template <typename Tile, typename Epilogue, typename Accumulator, int kSums>
+OPFORGE_DEVICE void finish_otherwise(const Arguments<Epilogue>& arguments, const Work& work, Strip strip,
+                                     const Accumulator (&sums)[kSums], Staging& staging) {
+  if constexpr (kFlips<Epilogue, Tile>) {
+    if (arguments.is_flipped) {
+      strip.rows = arguments.end_row(work) - strip.row;  // with none, the warp still stores the sums of others
+      return StripFinisher<Tile, Epilogue, true>(arguments, strip).finish(sums, staging);
+    }
+  }
+  // The problem before this one may have left stores that still read the staging buffers.
+  if constexpr (Epilogue::Product::kIsListed) {
+    wait_for_stores<0>();
+    __syncwarp();
+  }
+  finish_fragments<Tile::kColumns / kPatchColumns>(arguments.task, work, strip.row, strip.column,
+                                                   strip.column + strip.columns, sums,
+                                                   reinterpret_cast<Accumulator*>(staging.memory));
+}
+
 template <typename Epilogue, typename Tile>
 OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int warp, Staging& staging) {
   using Product = typename Epilogue::Product;
-  using Accumulator = typename Product::Accumulator;
   const Arguments<Epilogue>& arguments = consumer.arguments;
-  const GemmTask<Epilogue>& task = arguments.task;
   const Work& work = consumer.work;
   const int row = work.row + consumer.first_row + warp % 4 * kPatchRows;
   const int columns = smaller(arguments.tile.columns / Product::kCount, arguments.end_column(work) - work.column);
-  const int rows = arguments.finishes_in_registers ? arguments.end_row(work) - row : 0;
+  const int rows = arguments.finishes_by_rows ? arguments.task.end_row(work) - row : 0;
   const Strip strip = {work.batch, row, work.column, rows, columns};
-  Accumulator sums[Tile::kColumns / 2];
+  typename Product::Accumulator sums[Tile::kColumns / 2];
   await_operands(arguments);
   const int last = start_multiplying(sums, consumer);
   // The first inputs are asked for while the last step is multiplied.
-  if constexpr (kFlips<Epilogue, Tile>) {
-    if (arguments.is_flipped) {
-      StripFinisher<Tile, Epilogue, true> finisher(arguments, strip);
-      end_multiplying(sums, consumer, last);
-      return finisher.finish(sums, staging);  // even with no rows, as the warp stores some of its group's
-    }
-  }
   StripFinisher<Tile, Epilogue, false> finisher(arguments, strip);
   end_multiplying(sums, consumer, last);
 
-  if (!arguments.finishes_in_registers) {
-    // The problem before this one may have left stores that still read the staging buffers.
-    if constexpr (Product::kIsListed) {
-      wait_for_stores<0>();
-      __syncwarp();
-    }
-    finish_fragments<Tile::kColumns / kPatchColumns>(task, work, strip.row, strip.column, strip.column + columns, sums,
-                                                     reinterpret_cast<Accumulator*>(staging.memory));
+  if (!arguments.finishes_by_rows) {
+    finish_otherwise<Tile>(arguments, work, strip, sums, staging);
   } else if (strip.rows > 0) {
     finisher.finish(sums, staging);
   }

@@ -13,7 +13,7 @@ constexpr int kWarpOfA = 2;
 template <typename Epilogue, typename... In, int... kPosition>
 OPFORGE_DEVICE bool prefetches_inputs(InputList<In...>, Indices<kPosition...>, const Arguments<Epilogue>& arguments) {
   using Product = typename Epilogue::Product;
-  return !Product::kGathers && !Product::kIsListed && arguments.finishes_in_registers &&
+  return !Product::kGathers && !Product::kIsListed && arguments.finishes_by_rows &&
          (false || ... || (kIsPerElement<In> && arguments.task.output.inputs[kPosition].data != nullptr));
 }
 

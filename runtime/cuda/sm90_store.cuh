@@ -133,7 +133,9 @@ class TransposingWriter {
   OPFORGE_DEVICE TransposingWriter(const Arguments<Epilogue>& arguments, const Strip& strip, Staging& staging)
       : output_(arguments.task.output), strip_(strip), memory_(staging.memory) {}
 
-  OPFORGE_DEVICE RunBuffer<BoxStorer<Tile, Epilogue, kResult>::kWidth> open(int /*offset*/) const { return {memory_, 0}; }
+  OPFORGE_DEVICE RunBuffer<BoxStorer<Tile, Epilogue, kResult>::kWidth> open(int /*offset*/) const {
+    return {memory_, 0};
+  }
   OPFORGE_DEVICE void await_buffer() const {}
 
   OPFORGE_DEVICE void write(const Packed<Result, 2> (&results)[2 * kPairs], int offset) const {

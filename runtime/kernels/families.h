@@ -74,15 +74,16 @@ constexpr bool kAreTwoBytesEach<InputList<Each...>> = ((sizeof(typename Each::El
 
 // Exchanging the operands may not change the instruction, and stmatrix turns round only results of two bytes.
 template <typename Epilogue, typename Product = typename Epilogue::Product>
-constexpr bool kCanFlip = ProductKind::of<Product>().can_flip() && kSame<typename Product::A, typename Product::B> &&
-                          kAreTwoBytesEach<typename ResultList<Epilogue>::Type>;
+constexpr bool kCanFlip =
+    ProductKind::of<Product>().can_flip() &&
+    kSame<typename Product::A, typename Product::B>&& kAreTwoBytesEach<typename ResultList<Epilogue>::Type>;
 
 template <typename Epilogue, typename Tile>
-constexpr bool kFlips = kCanFlip<Epilogue> && Tile::kRows == kMainInstance.largest.rows;
+constexpr bool kFlips = kCanFlip<Epilogue>&& Tile::kRows == kMainInstance.largest.rows;
 
 // Flipped tiles of ragged rows differ in width, and a box has one size. So there is a B for each step of the width.
 template <typename Epilogue>
-constexpr bool kSizesLoads = kCanFlip<Epilogue> && Epilogue::Product::kRagged == Ragged::kRows;
+constexpr bool kSizesLoads = kCanFlip<Epilogue>&& Epilogue::Product::kRagged == Ragged::kRows;
 
 // Where the tile is flipped, the kernel's A, rows and inputs are the problem's B, columns and transposed inputs. Only
 // the task's shape, schedule and results stay as they are.
@@ -94,14 +95,14 @@ struct Arguments {
   GemmTask<Epilogue> task;
   TileShape tile;
   TileShape cluster;
+  bool is_flipped;
   Memory memory;
   int lone_steps;
   Opening openings[1 + Epilogue::Product::kCount];
   bool keeps_b;  // each stage always holds the same step of B, which is loaded once
   bool follows_sibling;
-  bool finishes_in_registers;
+  bool finishes_by_rows;  // in registers, and not flipped
   bool has_result_maps;
-  bool is_flipped;
 
   OPFORGE_HOST_DEVICE int end_row(const Work& work) const {
     return kCanFlip<Epilogue> && is_flipped ? task.shape.n : task.end_row(work);

@@ -78,7 +78,8 @@ inline void describe_openings(Opening* openings, const GemmPlan& plan, const Gem
 
 // Each returns what a stage holds of B.
 template <typename Source, typename Epilogue>
-int describe_operands(sm90::Arguments<Epilogue>& arguments, const Device& device, const GemmPlan& plan, const Source& a) {
+int describe_operands(sm90::Arguments<Epilogue>& arguments, const Device& device, const GemmPlan& plan,
+                      const Source& a) {
   constexpr ProductKind kKind = ProductKind::of<typename Epilogue::Product>();
   const GemmShape& shape = arguments.task.shape;
   const KernelChoice& kernel = plan.kernel;
@@ -125,7 +126,8 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   const bool keeps_b = can_keep_b(shape, kKind, kernel);
   const KernelChoice multiplied = as_multiplied(kernel);
   sm90::Arguments<Epilogue> arguments = {{}, {}, {}, task, multiplied.tile, multiplied.cluster};
-  const int b_bytes = kernel.is_flipped ? describe_flipped_operands(arguments, device, plan) : describe_operands(arguments, device, plan, a);
+  const int b_bytes = kernel.is_flipped ? describe_flipped_operands(arguments, device, plan)
+                                        : describe_operands(arguments, device, plan, a);
   arguments.memory = Tile::divide_memory(multiplied.tile.rows * kLineBytes + b_bytes);
   if (keeps_b) arguments.memory.stages -= arguments.memory.stages % kKind.count_steps(Family::kSm90, shape.k);
   arguments.keeps_b = keeps_b;
@@ -133,10 +135,10 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
     arguments.lone_steps = count_lone_steps(shape, kKind, kernel, arguments.memory.stages);
   else if constexpr (sm90::kHasOpenings<typename Epilogue::Product>)
     describe_openings(arguments.openings, plan, shape, kKind, Tile::kConsumerThreads);
-  arguments.finishes_in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);
+  const bool in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);
+  arguments.finishes_by_rows = in_registers && !kernel.is_flipped;
   arguments.follows_sibling = plan.follows_sibling;
-  arguments.has_result_maps = arguments.finishes_in_registers && task.output.has_even_rows() &&
-                              has_aligned_results(task.output, shape) &&
+  arguments.has_result_maps = in_registers && task.output.has_even_rows() && has_aligned_results(task.output, shape) &&
                               !sm90::kStoresTransposed<typename Epilogue::Product, ResultAt<Epilogue, 0>>;
   if (!arguments.has_result_maps) return arguments;
   for_each_result<Epilogue>([&](auto nth) {

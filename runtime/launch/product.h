@@ -84,7 +84,7 @@ template <typename Epilogue, typename... In>
 bool may_flip(InputList<In...> /*inputs*/, const GemmOutput<Epilogue>& output) {
   [[maybe_unused]] const Matrix* input = output.inputs;
   return sm90::kCanFlip<Epilogue> && output.results[0].column_stride == 1 &&
-         ((input++->data == nullptr || !kIsPerElement<In>) && ...);
+         ((input++->data == nullptr || !kIsPerElement<In>)&&...);
 }
 
 // The first operand, as each family's kernel takes it.
@@ -133,7 +133,8 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
   constexpr ProductKind kKind = ProductKind::of<Product>();
   const GemmOutput<Epilogue> output(epilogue, problem);
   if (problem.shape.batches() == 0) {  // no groups
-    if constexpr (kKind.ragged == Ragged::kRows) detail::launch_spans(launcher, problem, output, {1, 1}, nullptr, nullptr);
+    if constexpr (kKind.ragged == Ragged::kRows)
+      detail::launch_spans(launcher, problem, output, {1, 1}, nullptr, nullptr);
     return;
   }
   const Chooser chooser = detail::chooser_for<Epilogue>(launcher.device(), launcher.context());

@@ -44,6 +44,12 @@ for m, n in with_many_tiles((4100, 1032)):  # with a tail
 for m, n in with_many_tiles((1100, 1000)):  # in a fine width
     x, w, residual = random(bfloat16, m, 72), random(bfloat16, n, 72), random(bfloat16, m, n)
     run_each_kernel("dense", "linear_gelu", x, w, None, residual, wanted=lambda kernel: kernel.tile == (128, 112))
+for m, n in with_many_tiles((277, 4360), (277, 4301)):  # flipped
+    x, w, bias = random(bfloat16, m, 72), random(bfloat16, n, 72), random(bfloat16, n)
+    run_each_kernel("dense", "linear_gelu", x, w, bias, wanted=lambda kernel: kernel.tile[0] == 144)
+for m, n in with_many_tiles((1500, 1032)):  # flipped, in groups
+    x, w, offs = random(bfloat16, m, 72), random(bfloat16, 4, n, 72).mT, torch.tensor([3, 3, 190, m]).int().cuda()
+    run_each_kernel("experts", "experts", x, w, offs, wanted=lambda kernel: kernel.tile[0] == 176)
 for m, n in with_many_tiles((5, 2999), (5, 5000)):  # in tiles narrower than their instructions
     ops.dense.linear_gelu(random(bfloat16, m, 72), random(bfloat16, n, 72), None, random(bfloat16, m, n))
 run_each_kernel("dense", "bmm", random(float32, 1, 36, 144).mT, random(float32, 1, 140, 36).mT)

@@ -14,6 +14,7 @@ from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, uint8
 pytestmark = pytest.mark.gpu
 LAYOUTS = ["contiguous", "transposed"]
 WIDEST_TILES = {64: 256, 128: 256, 192: 192}
+FLIPPED_TILES = {(rows, columns) for rows in range(80, 257, 16) if rows not in WIDEST_TILES for columns in (64, 128)}
 
 
 @pytest.fixture
@@ -63,6 +64,42 @@ def test_hopper_has_finer_widths_for_untransposed_operands(gpu):
     x, w = x.to(float8_e4m3fn), w.to(float8_e4m3fn)
     promoting = check_each(gpu, "quantised.linear_fp8", x, w, gpu.whole(float32, m, 1), scale)
     assert {each.tile for each in promoting} >= {tile for tile in fine if tile[0] < 192}
+
+
+@pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize(("m", "n", "k"), [(277, 4360, 392), (1001, 2309, 72), (2500, 2064, 520)])
+def test_hopper_flips_tiles_of_results_of_two_bytes(gpu, m, n, k):
+    def flips(*call):
+        return {each.tile for each in check_each(gpu, *call)} >= FLIPPED_TILES
+
+    x, w, bias = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, n, k), gpu.whole(bfloat16, 2 * n)[::2]
+    scales = gpu.whole(float32, m, 1), gpu.whole(float32, n)
+    assert flips("mylib.gemm", x, w.T)
+    assert flips("dense.linear_gelu", x, w, bias)
+    assert flips("gated.linear_gelu_saving", x, w, bias)
+    assert flips("quantised.linear_w8a8", x.to(int8), w.to(int8), *scales, bias)
+    assert flips("quantised.linear_fp8", x.to(float8_e4m3fn), w.to(float8_e4m3fn), *scales)
+
+
+@pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize("n", [1096, 1091])
+def test_flipped_tiles_of_groups_of_every_size(gpu, n):
+    sizes, k = [0, 1, 15, 16, 17, 33, 0, 64, 100, 129, 255, 256, 257, 500, 2900], 208
+    offs, m = gpu.tensor(list(itertools.accumulate(sizes)), int32), sum(sizes) + 9
+    x, w = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, len(sizes), n, k)
+    scales = gpu.whole(float32, m, 1), gpu.whole(float32, len(sizes), n)
+    for call in [
+        ("experts.experts", x, w.mT, offs),
+        ("experts.experts_w8a8", x.to(int8), w.to(int8), offs, *scales, gpu.whole(bfloat16, len(sizes), n)),
+        ("experts.experts_fp8", x.to(float8_e4m3fn), w.to(float8_e4m3fn), offs, *scales),
+    ]:
+        assert {each.tile for each in check_each(gpu, *call)} >= FLIPPED_TILES
+
+
+@pytest.mark.usefixtures("hopper")
+def test_flipped_tiles_of_a_batch(gpu):
+    x, w = gpu.whole(bfloat16, 3, 420, 72)[:, :410], gpu.whole(bfloat16, 1544, 72)
+    assert {each.tile for each in check_each(gpu, "dense.linear_gelu", x, w)} >= FLIPPED_TILES
 
 
 @pytest.mark.parametrize("n", [1104, 1103])

@@ -45,6 +45,42 @@ TEST_CASE("a tile that fills the chip in one wave beats a larger one that needs 
   CHECK(choose(kSquare, {}).tile == TileShape{128, 256});
 }
 
+TEST_CASE("a tile is flipped where that fits the rows, and only where the call allows it", "[runtime]") {
+  Workload workload = {{2 * 144, 62 * 128, 4096}, Family::kSm90};
+  CHECK_FALSE(choose(workload, {}).is_flipped);
+  workload.may_flip = true;
+  const KernelChoice kernel = choose(workload, {});
+  CHECK(kernel.is_flipped);
+  CHECK(kernel.tile == TileShape{144, 128});
+  CHECK(as_multiplied(kernel).tile == TileShape{128, 144});
+  CHECK(choose(workload, {{{96, 64}}}).tile == TileShape{96, 64});
+
+  CHECK_FALSE(choose(workload, {{}, /*is_batch_invariant=*/true}).is_flipped);
+  CHECK(choose(workload, {{{}, {}, 2}}).splits == 2);
+  for (const auto transposes : {&Workload::transposes_a, &Workload::transposes_b}) {
+    Workload transposed = workload;
+    transposed.*transposes = true;
+    CHECK_FALSE(choose(transposed, {}).is_flipped);
+  }
+}
+
+TEST_CASE("a tile's shape tells whether it is flipped, and a flipped one is a launch of its own", "[runtime]") {
+  for (const ProductKind& kind : {kHalf, ProductKind::of<Grouped<Half, Ragged::kRows>>()}) {
+    Workload workload = {{4231, 1032, 1024, 1, kind.is_plain() ? 1 : 8}, Family::kSm90};
+    workload.may_flip = true;
+    int flipped = 0;
+    for (const auto& [kernel, cycles] : detail::list_candidates(workload, kind, kHopper, {})) {
+      CHECK(std::isfinite(cycles));
+      CHECK(kernel.is_flipped == is_flipped_tile(kernel.tile));
+      if (!kernel.is_flipped) continue;
+      ++flipped;
+      CHECK(kMainInstance.computes(instruction_tile_of(kernel)));
+      CHECK((kernel.splits == 1 && !kernel.tail.exists()));
+    }
+    CHECK(flipped == 20 * (kind.is_plain() ? 3 : 2));
+  }
+}
+
 TEST_CASE("a fine width fills the chip, where the product has loops for it", "[runtime]") {
   constexpr Workload kPlain = {{10 * 128, 13 * 112, 8192}, Family::kSm90};
   CHECK(choose(kPlain, {}).tile == TileShape{128, 112});

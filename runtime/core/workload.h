@@ -1,0 +1,50 @@
+// What the cost models are told of a product, and the terms that they share.
+#pragma once
+
+#include "dot_layout.h"
+#include "kernel_choice.h"
+
+#include <initializer_list>
+
+namespace opforge OPFORGE_HIDDEN {
+
+// All that the choice of a kernel depends on, besides the op and the GPU.
+struct Workload {
+  GemmShape shape;
+  Family family = Family::kSimt;
+  int64_t repacked_rows = 0;  // of all operands, for that family
+  bool transposes_a = false;
+  bool transposes_b = false;
+  bool straddles_lines = false;  // rows that do not start on a cache line make every load touch two
+  dot::Spacing spacing = dot::Spacing::kStrided;
+  int result_pitch = shape.n;  // of the whole result, even where the shape is a body's or a tail's
+  bool sm80_reads_in_place = false;
+  bool may_flip = false;
+
+  bool repacks_for(Family other) const {
+    return repacked_rows > 0 && other != Family::kSimt && !(other == Family::kSm80 && sm80_reads_in_place);
+  }
+
+  // For a step of Hopper's. A transposed B comes in whole panels, which are slower where they start within a line.
+  double weigh_lines_of_b(int columns) const {
+    return transposes_b && columns % kPanelLines != 0 ? 1.5 * round_up(columns, kPanelLines) : columns;
+  }
+};
+
+namespace detail {
+
+// Limits that are close to each other cost more than either alone.
+inline double soft_maximum(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += limit * limit * limit * limit;
+  return std::sqrt(std::sqrt(sum));
+}
+
+// A step of so many sums of Hopper's tile.
+inline double estimate_multiplying(const ProductKind& kind, TileShape tile, double area) {
+  const bool promotes_alone = kind.promotes && tile.rows == kGroupRows;
+  return area / 32 + 56 + (promotes_alone ? 160 * ceil_div(tile.columns, kMostPromotedColumns) : 0);
+}
+
+}  // namespace detail
+}  // namespace opforge
