@@ -74,7 +74,7 @@ OPFORGE_DEVICE void consume(TileWalk<Epilogue> walk, Ring ring, int warp, Stagin
   wait_for_stores<0>();
 }
 
-// Each of four warps takes a part.
+// Each of four consumers' warps takes a part, while the producers find their first tile.
 template <typename Epilogue>
 OPFORGE_DEVICE void set_up(const Arguments<Epilogue>& arguments, const Ring& ring, int warp) {
   const int readers = arguments.tile.rows / kPatchRows * arguments.cluster.area();
@@ -117,25 +117,32 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   const uint32_t base = held_shared_address(shared);
   const Ring ring = {base, base + kAlignment, memory.stage_bytes, memory.stages};
   const int warp = warp_index();
-
-  set_up(arguments, ring, warp);
-  if (warp >= 4) prefetch_openings<Tile>(arguments);
-  // A grouped product's tiles are listed by the kernel before. Otherwise a warp waits just before its first load.
-  if constexpr (Epilogue::Product::kRagged != Ragged::kNone) await_previous_kernel();
   TileWalk<Epilogue> walk(problems, TileQueue(base));
-  walk.advance();
-  __syncthreads();
-  if (is_paired) sync_cluster();
+
+  // A block of a full wave starts only when one of the kernel before ends, so every instruction before its first load
+  // is lost time. The roles part at once, and meet when the barriers are ready.
+  const auto meet = [&] {
+    sync_block<Tile::kThreads>();
+    if (is_paired) sync_cluster();
+  };
+  // A grouped product's tiles are listed by the kernel before. Otherwise a warp waits just before its first load.
+  constexpr bool kReadsSpans = Epilogue::Product::kRagged != Ragged::kNone;
 
   // A block may not exit while its partner can still signal its barriers.
   if (warp < 4) {
     if constexpr (Registers::kAreMoved) shrink_registers<Registers::kOfProducer>();
+    if constexpr (kReadsSpans) await_previous_kernel();
+    walk.advance();
+    meet();
     produce<Tile>(walk, ring, warp);
     if (is_paired) sync_cluster();
   } else {
+    set_up(arguments, ring, warp - 4);
+    prefetch_openings<Tile>(arguments);
+    meet();
     if constexpr (Registers::kAreMoved) grow_registers<Registers::kOfConsumer>();
-    // A walk of their own, since keeping the first tile until here would cost them registers.
-    consume<Tile>(TileWalk<Epilogue>(problems, TileQueue(base)), ring, warp - 4,
+    if constexpr (kReadsSpans) await_previous_kernel();
+    consume<Tile>(walk, ring, warp - 4,
                   {shared + kAlignment + Tile::kRingBytes + (warp - 4) * Tile::kWarpStagingBytes});
     if (is_paired) sync_cluster();
     // Whatever waits for this kernel then has both. The other blocks make room for those still to start.

@@ -80,17 +80,36 @@ OPFORGE_DEVICE void arrive_after_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
+// The numbers of the block's named barriers. Each of up to four warp groups has one of the last two kinds.
+constexpr int kBlockBarrier = 0;
+constexpr int kConsumersBarrier = 1;
+constexpr int kFirstSignalBarrier = 2;
+constexpr int kFirstGroupBarrier = 6;
+
+// Unlike __syncthreads, warps may come to it in different branches.
 template <int kThreads>
-OPFORGE_DEVICE void sync_consumers() {
-  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+OPFORGE_DEVICE void sync_block() {
+  __syncwarp();
+  asm volatile("bar.sync %0, %1;" ::"n"(kBlockBarrier), "n"(kThreads) : "memory");
 }
 
-// One warp group signals, and one other waits. Each has its own barrier for signalling.
-OPFORGE_DEVICE void signal_as_group(int own) { asm volatile("bar.arrive %0, 256;" ::"r"(2 + own) : "memory"); }
-OPFORGE_DEVICE void await_group(int other) { asm volatile("bar.sync %0, 256;" ::"r"(2 + other) : "memory"); }
+template <int kThreads>
+OPFORGE_DEVICE void sync_consumers() {
+  asm volatile("bar.sync %0, %1;" ::"n"(kConsumersBarrier), "n"(kThreads) : "memory");
+}
 
-// Among the four warps of one of the main instance's two groups.
-OPFORGE_DEVICE void sync_group() { asm volatile("bar.sync %0, 128;" ::"r"(4 + threadIdx.x / 128) : "memory"); }
+// One warp group signals, and one other waits.
+OPFORGE_DEVICE void signal_as_group(int own) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(kFirstSignalBarrier + own) : "memory");
+}
+OPFORGE_DEVICE void await_group(int other) {
+  asm volatile("bar.sync %0, 256;" ::"r"(kFirstSignalBarrier + other) : "memory");
+}
+
+// Among the four warps of a group of consumers.
+OPFORGE_DEVICE void sync_group() {
+  asm volatile("bar.sync %0, 128;" ::"r"(kFirstGroupBarrier + threadIdx.x / 128 - 1) : "memory");
+}
 
 // The same place in the shared memory of one of the cluster's blocks.
 OPFORGE_DEVICE uint32_t address_in_block(uint32_t address, int rank) {
