@@ -118,9 +118,11 @@ void check_pin(const Definition& definition, bool is_paired) {
   };
   const TileShape tile = {options.tile[0], options.tile[1]};
   const TileShape cluster = {options.cluster[0], options.cluster[1]};
-  const auto flips = [&](const ProductKind& kind) {
-    return kind.can_flip() && is_flipped_tile(tile) && !options.is_batch_invariant && options.splits <= 1;
-  };
+  const bool may_flip = is_flipped_tile(tile) && !options.is_batch_invariant && options.splits <= 1 &&
+                        std::ranges::any_of(definition.variants, [&](const Variant& variant) {
+                          return has_flippable_dtypes(definition, variant);
+                        });
+  const auto flips = [&](const ProductKind& kind) { return may_flip && kind.can_flip(); };
   require("tile", tile.rows > 0, "no kernel of this op has this tile", [&](const ProductKind& kind) {
     if (options.is_batch_invariant && spreads_along_k(tile)) return false;
     return flips(kind) ||

@@ -53,8 +53,6 @@ void for_each_kernel(Family family, const Workload& workload, const ProductKind&
 template <typename Visit>
 void for_each_flipped_kernel(const Workload& workload, const ProductKind& kind, const Gpu& gpu, const Visit& visit) {
   if (!workload.may_flip || workload.family != Family::kSm90 || workload.transposes_a || workload.transposes_b) return;
-  // Groups of so few rows are bound by memory either way.
-  if (kind.ragged == Ragged::kRows && workload.shape.m / workload.shape.inner_batches < kTileWidthStep) return;
   const int most_rows = smaller(round_up(workload.shape.m, kFineWidthStep), kMainInstance.largest.columns);
   for (int rows = most_rows; rows > 0; rows -= kFineWidthStep) {
     for (int columns = kMainInstance.largest.rows; columns > 0; columns -= kGroupRows) {
@@ -130,12 +128,16 @@ constexpr int kLeastSplitSteps = 8;
 
 inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                                               const Tuning& tuning) {
+  // Those are bound by memory, however their tiles stand.
+  const bool has_tiny_groups =
+      kind.ragged == Ragged::kRows && workload.shape.m / workload.shape.inner_batches < kTileWidthStep;
   std::vector<Candidate> candidates;
   const auto add_splits_of = [&](KernelChoice kernel) {
     // Weighing a kernel costs the host time, and fine steps pay only where the tiles fill much of the chip.
     const int tiles = count_tiles(workload.shape, kind, kernel);
     const bool is_fine = kernel.is_flipped || is_fine_width(kernel.tile.columns);
-    if (is_fine && 2 * tiles <= gpu.multiprocessors && !(kernel.tile == tuning.pin.tile)) return;
+    const bool is_hopeless = (is_fine && 2 * tiles <= gpu.multiprocessors) || (kernel.is_flipped && has_tiny_groups);
+    if (is_hopeless && !(kernel.tile == tuning.pin.tile)) return;
     const int most = most_splits(workload.shape, kind, kernel, tuning);
     const auto add = [&](int splits) {
       kernel.splits = splits;

@@ -19,6 +19,7 @@ struct NamedSize {
 class NamedSizes {
  public:
   const NamedSize* find(std::string_view name) const {
+    if (name.empty()) return nullptr;
     for (const NamedSize& size : sizes_) {
       if (size.name[0] == name[0] && size.name == name) return &size;  // the first test spares a call
     }

@@ -78,9 +78,10 @@ constexpr Instance kMainInstance = {Family::kSm90, {128, 256}};
 OPFORGE_HOST_DEVICE constexpr TileShape flip(TileShape tile) { return {tile.columns, tile.rows}; }
 
 // With B as the instruction's first operand, it is the rows that go in fine steps. Heights that a product has anyway
-// are left out, so a tile's shape tells whether it is flipped.
-constexpr bool is_flipped_tile(TileShape tile) {
-  return kMainInstance.computes(flip(tile)) && tile.rows >= kLeastFineWidth && tile.rows != 2 * kGroupRows &&
+// are left out, so the shape of a product's tile tells whether it is flipped.
+OPFORGE_HOST_DEVICE constexpr bool is_flipped_tile(TileShape tile) {
+  constexpr Instance kInstance = kMainInstance;  // device code cannot refer to the original
+  return kInstance.computes(flip(tile)) && tile.rows >= kLeastFineWidth && tile.rows != 2 * kGroupRows &&
          tile.rows != 3 * kGroupRows;
 }
 

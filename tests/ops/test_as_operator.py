@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import opforge
 import pytest
 import torch
 from opforge._reference.awkward import awkward_calls
@@ -33,6 +34,17 @@ def test_follows_the_current_stream_without_a_sync(on_gpu):
     side.synchronize()
     assert torch.equal(results[0], expected)
     assert torch.equal(results[1], on_gpu.pointwise.gelu(a))
+
+
+@pytest.mark.gpu
+def test_a_library_may_launch_its_first_kernel_while_a_graph_is_captured():
+    triple = opforge.load_inline("first_in_graph", "def triple(x: float32[N]) -> float32: return 3 * x").triple
+    x = torch.arange(5.0, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = triple(x)
+    graph.replay()
+    assert result.tolist() == [0, 3, 6, 9, 12]
 
 
 def test_a_graph_replays_with_new_inputs_between_other_calls(on_gpu, family):

@@ -152,5 +152,15 @@ TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
   CHECK(shapes == std::vector<int64_t>{15, 7, 8, 1});
 }
 
+TEST_CASE("a number or an expression that a convolution does not give is an error", "[runtime]") {
+  NamedSizes named;
+  named.offer({"H", 14, "x"});
+  Geometry geometry;
+  geometry.batch = 8;
+  CHECK_NOTHROW(check_derived_size(geometry, 0, 8, named));
+  for (const Size& size : {Size(7), Size("H") / 2})
+    CHECK_THROWS_AS(check_derived_size(geometry, 0, size, named), Error);
+}
+
 }  // namespace
 }  // namespace opforge
