@@ -117,7 +117,6 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   const uint32_t base = held_shared_address(shared);
   const Ring ring = {base, base + kAlignment, memory.stage_bytes, memory.stages};
   const int warp = warp_index();
-  TileWalk<Epilogue> walk(problems, TileQueue(base));
 
   // A block of a full wave starts only when one of the kernel before ends, so every instruction before its first load
   // is lost time. The roles part at once, and meet when the barriers are ready.
@@ -132,6 +131,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   if (warp < 4) {
     if constexpr (Registers::kAreMoved) shrink_registers<Registers::kOfProducer>();
     if constexpr (kReadsSpans) await_previous_kernel();
+    TileWalk<Epilogue> walk(problems, TileQueue(base));
     walk.advance();
     meet();
     produce<Tile>(walk, ring, warp);
@@ -142,7 +142,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
     meet();
     if constexpr (Registers::kAreMoved) grow_registers<Registers::kOfConsumer>();
     if constexpr (kReadsSpans) await_previous_kernel();
-    consume<Tile>(walk, ring, warp - 4,
+    consume<Tile>(TileWalk<Epilogue>(problems, TileQueue(base)), ring, warp - 4,
                   {shared + kAlignment + Tile::kRingBytes + (warp - 4) * Tile::kWarpStagingBytes});
     if (is_paired) sync_cluster();
     // Whatever waits for this kernel then has both. The other blocks make room for those still to start.
