@@ -95,7 +95,8 @@ inline double estimate_computing(Workload workload, const ProductKind& kind, con
   if (kernel.family != Family::kSm90) return estimate_sharing(kind, kernel, waves, steps);
   if (!kernel.is_flipped) return estimate_persistent(workload, kind, kernel, waves, steps);
   std::swap(workload.shape.m, workload.shape.n);
-  return 1.035 * estimate_persistent(workload, kind, as_multiplied(kernel), waves, steps);
+  const double turning = 0.04 * kernel.tile.area() * larger(waves, 1.0);  // its results, in shared memory
+  return 1.015 * estimate_persistent(workload, kind, as_multiplied(kernel), waves, steps) + turning;
 }
 
 // On the busiest multiprocessor.
