@@ -166,7 +166,7 @@ def test_what_shapes_the_build_builds_it_again(compilers, tmp_path, monkeypatch,
     compilers.wrap(home / "bin" / "nvcc", nvcc)
     monkeypatch.setenv("CUDA_HOME", str(home))
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
-    kernels, host = ["double_kernel.cu", "link"], ["libtorch-shortcuts.cpp", *WHOLE]
+    kernels, host = ["double_kernel.cu", "link"], sorted(["libtorch-shortcuts.cpp", *WHOLE])
 
     def compiled(of=None):
         build(of)
