@@ -1,4 +1,4 @@
-// A vector that keeps its first items within itself. A small call would otherwise spend much of its time in malloc.
+// A vector that keeps its first items within itself. It spares each call several trips to malloc.
 #pragma once
 
 #include "base.h"

@@ -10,8 +10,7 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-// For tiles that are flipped, or whose result or inputs lie awkwardly. They are kept out of the usual path, on which
-// even a jump over their code would show in a small product's time.
+// For tiles that are flipped, or whose result or inputs lie awkwardly.
 template <typename Tile, typename Epilogue, typename Accumulator, int kSums>
 OPFORGE_DEVICE void finish_otherwise(const Arguments<Epilogue>& arguments, const Work& work, Strip strip,
                                      const Accumulator (&sums)[kSums], Staging& staging) {
