@@ -15,9 +15,11 @@ namespace {
 constexpr std::string_view kUsage =
     "usage: opforge-gen check    LIBRARY LABEL BINDING     [TUNED...] < description\n"
     "       opforge-gen bundle   LIBRARY LABEL BINDING     [TUNED...] < description\n"
+    "       opforge-gen backward LIBRARY LABEL BINDING     [TUNED...] < description\n"
     "       opforge-gen generate LIBRARY LABEL BINDING DIR [TUNED...] < description\n"
     "       opforge-gen place    OWNER FROM DIR\n"
     "BINDING is libtorch, stable or driver, and TUNED is an entry of a tuning file.\n"
+    "backward bundles the ops of the description's backward passes.\n"
     "place copies finished files, as carefully as generate writes its own.\n";
 
 enum ExitCode { kSuccess = 0, kBadDescription = 1, kBadUsage = 2, kBadFile = 3, kOurBug = 4 };
@@ -29,7 +31,7 @@ ExitCode run(const Strings& words) {
   }
   const bool generates = !words.empty() && words[0] == "generate";
   const int fixed_words = generates ? 5 : 4;
-  if (std::ssize(words) < fixed_words || !is_one_of(words[0], "check bundle generate") ||
+  if (std::ssize(words) < fixed_words || !is_one_of(words[0], "check bundle backward generate") ||
       !is_one_of(words[3], "libtorch stable driver")) {
     std::cerr << kUsage;
     return kBadUsage;
@@ -43,7 +45,9 @@ ExitCode run(const Strings& words) {
     const Binding binding = words[3] == "stable"   ? Binding::kStable
                             : words[3] == "driver" ? Binding::kDriver
                                                    : Binding::kLibtorch;
-    const auto [library, ops, files] = compile(words[1], source, binding, {words.begin() + fixed_words, words.end()});
+    Compiled compiled = compile(words[1], source, binding, {words.begin() + fixed_words, words.end()});
+    if (words[0] == "backward") compiled = compile_backward(compiled, binding);
+    const auto& [library, ops, files] = compiled;
     if (generates) {
       write_tree(words[4], library.name, files);
     } else {

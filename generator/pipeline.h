@@ -16,14 +16,23 @@ struct Compiled {
   Files files;
 };
 
+inline Compiled compile_checked(Library library, Binding binding) {
+  std::vector<PlannedOp> ops = plan_ops(library);
+  Files files = binding == Binding::kDriver ? emit_export(library, ops) : emit_project(library, ops, binding);
+  return {std::move(library), std::move(ops), std::move(files)};
+}
+
 // Throws DescriptionError for any mistake in the description.
 inline Compiled compile(const std::string& name, const Source& source, Binding binding, const Strings& tuning = {}) {
   const syntax::File tree = parse(source);
   Library library = check_library(name, tree);
   apply_tuning(library, tuning);
-  std::vector<PlannedOp> ops = plan_ops(library);
-  Files files = binding == Binding::kDriver ? emit_export(library, ops) : emit_project(library, ops, binding);
-  return {std::move(library), std::move(ops), std::move(files)};
+  return compile_checked(std::move(library), binding);
+}
+
+// The ops of a library's backward passes, as a library of their own.
+inline Compiled compile_backward(const Compiled& forward, Binding binding) {
+  return compile_checked(check_derived_ops(forward.library.name, derived_ops_of(forward.ops)), binding);
 }
 
 }  // namespace opforge::gen

@@ -12,10 +12,7 @@ namespace {
 bool has(std::string_view letters, char letter) { return letters.find(letter) != std::string_view::npos; }
 
 // Throws if the op passes one of the language's limits.
-void check_derived(const DerivedOp& op) {
-  const Source source("", op.text);
-  fuse(check_library(derived_library_of("any"), parse(source)).ops[0].definitions[0]);
-}
+void check_derived(const DerivedOp& op) { fuse(check_derived_ops("any", {{op.name, op.text}}).ops[0].definitions[0]); }
 
 class Deriver {
  public:
@@ -220,6 +217,13 @@ class Deriver {
 
 Backward derive_backward(const Definition& definition, const Variant& variant, const Fusion& fusion, DerivedOps& ops) {
   return definition.body.written ? Backward() : Deriver(definition, variant, fusion, ops).run();
+}
+
+Library check_derived_ops(const std::string& forward, const DerivedOps& ops) {
+  Library library = {.name = derived_library_of(forward)};
+  for (const auto& [name, text] : ops)
+    library.ops.push_back(std::move(check_library(library.name, parse(Source(name, text))).ops[0]));
+  return library;
 }
 
 }  // namespace opforge::gen

@@ -39,4 +39,7 @@ using DerivedOps = std::map<std::string, std::string>;  // each one's text, by i
 
 Backward derive_backward(const Definition& definition, const Variant& variant, const Fusion& fusion, DerivedOps& ops);
 
+// The library of `forward`'s derived ops. Each is checked alone, since together they may pass the limits of a file.
+Library check_derived_ops(const std::string& forward, const DerivedOps& ops);
+
 }  // namespace opforge::gen

@@ -75,10 +75,9 @@ std::string bundle(const Library& library, const std::vector<PlannedOp>& planned
     for (const auto& [key, text] : texts) entries.push_back(cat(quote(key), ": ", quote(text)));
     return cat('{', join(entries, ", "), '}');
   };
-  return cat("{\"ops\": [", join(ops, ", "), "], \"units\": [", join(units, ", "),
-             "], \"shortcuts\": ", has_shortcuts ? describe_unit(shortcuts, {}) : "null",
-             ", \"files\": ", object(files), ", \"derived_library\": ", quote(derived_library_of(library.name)),
-             ", \"derived\": ", object(derived_ops_of(planned)), "}\n");
+  return cat("{\"library\": ", quote(library.name), ", \"ops\": [", join(ops, ", "), "], \"units\": [",
+             join(units, ", "), "], \"shortcuts\": ", has_shortcuts ? describe_unit(shortcuts, {}) : "null",
+             ", \"files\": ", object(files), ", \"derived\": ", object(derived_ops_of(planned)), "}\n");
 }
 
 }  // namespace opforge::gen

@@ -7,8 +7,8 @@
 
 namespace opforge::gen {
 
-// JSON: {"ops": [{"name", "schema"}], "units": [{"source", "headers", "flags"}], "shortcuts": unit or null,
-//        "files": {path: text}, "derived_library": name, "derived": {op: description}}
+// JSON: {"library": name, "ops": [{"name", "schema"}], "units": [{"source", "headers", "flags"}],
+//        "shortcuts": unit or null, "files": {path: text}, "derived": {op: description}}
 // A unit is one run of a compiler. Besides its source and its headers it may read any file of the runtime.
 std::string bundle(const Library& library, const std::vector<PlannedOp>& planned, Files files, Binding binding);
 

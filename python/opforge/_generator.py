@@ -67,7 +67,6 @@ class Bundle:
     units: list[Unit]
     shortcuts: Unit | None  # spares calls time on the host; it is the same for every library
     files: dict[str, str]
-    derived_library: str
     derived: dict[str, str]  # the description of each op that a backward pass calls
 
 
@@ -80,19 +79,19 @@ def generate(description: Description, binding: Binding, directory: str | os.Pat
 
 
 def bundle(description: Description, binding: Binding) -> Bundle:
-    content = json.loads(_run("bundle", description, binding))
+    return _read_bundle(_run("bundle", description, binding), binding)
+
+
+def backward_bundle(description: Description, binding: Binding) -> Bundle:
+    """All the ops that its backward passes call, as one library."""
+    return _read_bundle(_run("backward", description, binding), binding)
+
+
+def _read_bundle(text: str, binding: Binding) -> Bundle:
+    content = json.loads(text)
     ops, units = [BundledOp(**op) for op in content["ops"]], [Unit(**unit) for unit in content["units"]]
     shortcuts = content["shortcuts"] and Unit(**content["shortcuts"])
-    return Bundle(
-        description.library,
-        binding,
-        ops,
-        units,
-        shortcuts,
-        content["files"],
-        content["derived_library"],
-        content["derived"],
-    )
+    return Bundle(content["library"], binding, ops, units, shortcuts, content["files"], content["derived"])
 
 
 def place(owner: str, source: Path, destination: Path) -> None:

@@ -42,9 +42,9 @@ def build_wheel(
         raise BuildError(f"`import {bundle.library}` gives Python's own module, not a wheel's; rename the description")
     if default_binding() != "stable":
         raise BuildError(f"a wheel needs the stable ABI of PyTorch 2.10 or later, but this is {torch.__version__}")
+    derived = [_generator.backward_bundle(description, "stable")] if with_backward and bundle.derived else []
     toolchain = _choose_toolchain(architectures)
-    library = built_library(bundle, toolchain, for_wheel=True).content
-    backward = [_build_backward(bundle, toolchain)] if with_backward and bundle.derived else []
+    library, *backward = (built_library(each, toolchain, for_wheel=True).content for each in (bundle, *derived))
 
     name = re.sub("_+", "_", bundle.library).rstrip("_").lower()
     tag = f"py3-none-{platform_tag(b''.join([library, *backward]))}"
@@ -65,14 +65,6 @@ def build_wheel(
     path = directory / f"{name}-{version}-{tag}.whl"
     _publish(path, _archive(files, f"{info}/RECORD"))
     return path
-
-
-def _build_backward(bundle: _generator.Bundle, toolchain: Toolchain) -> bytes:
-    path = f"backward/{bundle.derived_library}.op"
-    derived = _generator.bundle(
-        _generator.Description(bundle.derived_library, path, bundle.files[path].encode()), "stable"
-    )
-    return built_library(derived, toolchain, for_wheel=True).content
 
 
 def _choose_toolchain(architectures: str) -> Toolchain:

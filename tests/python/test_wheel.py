@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from opforge import _wheel
+from opforge import _build, _wheel
 from opforge._cli import main
 from support import ROOT, run_python
 
@@ -179,6 +179,21 @@ with pytest.raises(RuntimeError, match="shipped was built for inference alone"):
     shipped.halve(torch.ones(1, requires_grad=True)).backward()
 """
     run_python(code, PYTHONPATH=tmp_path / "site")
+
+
+def test_derived_ops_may_outnumber_those_of_a_description(tmp_path, monkeypatch):
+    def list_ops(bundle, toolchain, for_wheel):
+        """In place of compiling them, which would take many minutes."""
+        return _build.Built(tmp_path, " ".join(op.name for op in bundle.ops).encode())
+
+    monkeypatch.setattr(_wheel, "built_library", list_ops)
+    ops = (f"def f{i}(x: float32[N], y: float32[N]) -> float32: return x * y * {i} + x\n" for i in range(130))
+    (tmp_path / "many.op").write_text("".join(ops))
+    assert main(["wheel", str(tmp_path / "many.op"), "-o", str(tmp_path / "dist"), "--arch", "cpu"]) == 0
+    with zipfile.ZipFile(next((tmp_path / "dist").iterdir())) as archive:
+        built, registered = archive.read("many/_backward.so").split(), archive.read("many/_backward_ops.py")
+    assert len(built) == 260
+    assert all(b"many_opforge_backward::" + name in registered for name in built)
 
 
 def test_a_name_that_could_never_be_imported_is_refused(tmp_path, capsys):
