@@ -19,12 +19,6 @@ ProductKind kind_of(const Definition& definition, const Variant& variant) {
           .is_listed = definition.signature.has_lists()};
 }
 
-bool has_flippable_dtypes(const Definition& definition, const Variant& variant) {
-  const auto operand = [&](size_t side) { return &variant.dtype_of(definition.product_operand(side).type); };
-  return operand(0) == operand(1) &&
-         std::ranges::all_of(definition.result_dtypes(variant), [](const DType* each) { return each->bytes == 2; });
-}
-
 bool is_known_tile(const Pair& tile) {
   const TileShape shape = {tile[0], tile[1]};
   return is_flipped_tile(shape) ||

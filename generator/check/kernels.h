@@ -9,9 +9,6 @@ namespace opforge::gen {
 // Filled in as far as the choice of instances goes, as for a single product. The definition must have a product.
 ProductKind kind_of(const Definition& definition, const Variant& variant);
 
-// As sm90::kCanFlip asks of the types.
-bool has_flippable_dtypes(const Definition& definition, const Variant& variant);
-
 bool is_known_tile(const Pair& tile);
 bool is_known_cluster(const Pair& cluster);
 

@@ -100,45 +100,4 @@ Options check_options(const std::vector<Expr>& decorators) {
   return options;
 }
 
-void check_pin(const Definition& definition, bool is_paired) {
-  const Options& options = definition.signature.options;
-  for (const auto& [name, span] : options.spans) {
-    if (!definition.body.product && is_one_of(name, "tile cluster splits"))
-      throw DescriptionError(span, name + " is for an op with a product or a convolution");
-  }
-  if (!definition.body.product) return;
-  const auto require = [&](const std::string& name, bool is_asked, const std::string& lack, const auto& holds) {
-    const auto holds_for = [&](const Variant& variant) {
-      ProductKind kind = kind_of(definition, variant);
-      kind.products = is_paired ? 2 : 1;
-      return holds(kind);
-    };
-    if (is_asked && std::ranges::none_of(definition.variants, holds_for))
-      throw DescriptionError(options.spans.at(name), lack);
-  };
-  const TileShape tile = {options.tile[0], options.tile[1]};
-  const TileShape cluster = {options.cluster[0], options.cluster[1]};
-  const bool may_flip = is_flipped_tile(tile) && !options.is_batch_invariant && options.splits <= 1 &&
-                        std::ranges::any_of(definition.variants, [&](const Variant& variant) {
-                          return has_flippable_dtypes(definition, variant);
-                        });
-  const auto flips = [&](const ProductKind& kind) { return may_flip && kind.can_flip(); };
-  require("tile", tile.rows > 0, "no kernel of this op has this tile", [&](const ProductKind& kind) {
-    if (options.is_batch_invariant && spreads_along_k(tile)) return false;
-    return flips(kind) ||
-           std::ranges::any_of(kInstances, [&](const Instance& each) { return kind.has_tile(each, tile); });
-  });
-  require("cluster", cluster.area() > 1, "no kernel of this op runs in this cluster",
-          [&](const ProductKind& kind) { return kind.can_run_in(cluster); });
-  require("cluster", cluster.area() > 1 && tile.rows > 0, "no kernel of this op has this tile and runs in a cluster",
-          [&](const ProductKind& kind) {
-            if (flips(kind)) return kind.can_flip_in(cluster);
-            return kind.can_run_in(cluster) && std::ranges::any_of(kInstances, [&](const Instance& each) {
-                     return each.family == Family::kSm90 && kind.has_tile(each, tile);
-                   });
-          });
-  require("splits", options.splits > 1, "grouped products and lists cannot split their sums",
-          [](const ProductKind& kind) { return kind.is_uniform(); });
-}
-
 }  // namespace opforge::gen

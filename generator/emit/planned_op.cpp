@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "check/library.h"
-#include "check/options.h"
+#include "plan/pin.h"
 
 namespace opforge::gen {
 namespace {
@@ -19,10 +19,8 @@ KernelInstance instance_of(const Definition& definition, size_t variant, const s
 
 PlannedOp plan_op(const Op& op) {
   PlannedOp planned = {.op = &op};
-  for (const Definition& definition : op.definitions) {
-    const Fusion& fusion = planned.fusions.emplace_back(fuse(definition));
-    check_pin(definition, /*is_paired=*/fusion.operands.size() == 3);
-  }
+  for (const Definition& definition : op.definitions)
+    check_pin(definition, planned.fusions.emplace_back(fuse(definition)));
   planned.epilogues = emit_epilogues(op, planned.fusions);
   size_t variant = 0;
   for (const Definition& definition : op.definitions) {

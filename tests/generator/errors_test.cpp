@@ -78,6 +78,15 @@ TEST_CASE("a pin is checked against the kernels of the fused op", "[generator]")
   CHECK(contains(diagnose("@options(cluster=(2, 1))\n" + gathered), "no kernel of this op runs in this cluster"));
 }
 
+TEST_CASE("a flipped pin is accepted where some call could take it", "[generator]") {
+  const std::string head = "T = float32 | float16\n@options(tile=(256, 64))\ndef f(";
+  const std::string product = head + "x: T[M, K], w: T[N, K], ";
+  CHECK(diagnose(product + "c: T[M, N] = None) -> T: return linear(x, w) + c").empty());
+  CHECK(diagnose(product + "row: T[M, 1], column: T[N]) -> T: return linear(x, w) * row + column").empty());
+  CHECK(diagnose(product + "out: T[M, N]) -> None: out[...] = linear(x, w)").empty());
+  CHECK(diagnose(head + "x: T[N, C, L], w: T[K, C, R]) -> T: return conv1d(x, w)").empty());  // not flipped here
+}
+
 TEST_CASE("the functions are those of the manual", "[generator]") {
   CHECK(contains(diagnose(returning("_shift(x, x)")), "unknown function"));
   CHECK(contains(diagnose(returning("conv_transpos1d(x, x)")), "did you mean 'conv_transpose1d'?"));
