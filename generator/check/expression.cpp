@@ -155,6 +155,10 @@ ValueId ExpressionChecker::check_name(const Expr& name) {
   if (name.text == "None" || find_dtype(name.text) != nullptr || variables_.contains(name.text)) {
     throw DescriptionError(name.span, "expected a tensor or a number");
   }
+  if (std::ranges::count(signature_.unfixed_sizes, name.text, &syntax::Name::text) > 0) {
+    throw DescriptionError(name.span, cat("the size '", name.text, "' has no value before the body runs"),
+                           "to read it, make it an int argument, or a dimension of a required tensor");
+  }
   Strings known;
   for (const auto& local : locals_) known.push_back(local.first);
   for (const Parameter& parameter : signature_.parameters) known.push_back(parameter.name);
