@@ -68,6 +68,30 @@ Shape result_shape(const Convolution& convolution) {
   return shape;
 }
 
+// As far as they are written as numbers. Each call checks the rest.
+void check_channels(const Convolution& convolution, Span span) {
+  const auto channels_of = [](const std::vector<Size>& sizes) {
+    return sizes.empty() ? std::nullopt : sizes[1].constant();
+  };
+  const std::optional<int64_t> groups = convolution.groups.constant();
+  const std::optional<int64_t> filters = convolution.filter[0].constant();
+  const std::optional<int64_t> per_group = channels_of(convolution.filter);
+  const std::optional<int64_t> of_image = channels_of(convolution.image);
+  const std::optional<int64_t> of_output = channels_of(convolution.output);
+  if (filters && groups && *filters % *groups != 0) {
+    throw DescriptionError(span,
+                           cat("the weight's first size, ", *filters, ", is not a multiple of groups = ", *groups));
+  }
+  if (of_image && per_group && groups && *of_image != *per_group * *groups) {
+    throw DescriptionError(span, cat("the input has ", *of_image, " channels, but the weight's second size * groups = ",
+                                     *per_group, " * ", *groups));
+  }
+  if (of_output && filters && *of_output != *filters) {
+    throw DescriptionError(span, cat(convolution.is_gradient() ? "grad_output" : "the input", " has ", *of_output,
+                                     " channels, but the weight's first size is ", *filters));
+  }
+}
+
 AxisMap operand_axes(int rank) {
   AxisMap axes;
   for (int axis = 0; axis < rank; ++axis) axes.push_back(operand_axis(axis));
@@ -130,6 +154,9 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
                                                                      : "padding must be numbers here");
   } else if (padding->text == "valid") {
     convolution.padding.assign(rank, Size::number(0));
+  } else if (std::ranges::any_of(convolution.stride, [](const Size& size) { return size.constant() > 1; })) {
+    throw DescriptionError(given("stride")->span, R"(with padding="same", stride must be 1)",
+                           "give the padding as numbers");
   }
 
   const auto is_zero = [](const Size& size) { return size.constant() == 0; };
@@ -153,6 +180,7 @@ std::optional<ValueId> ExpressionChecker::call_convolution(const CallSite& call)
   }
 
   const Span span = call.callee->focus;
+  check_channels(convolution, span);
   const auto axes = static_cast<int>(rank + 2);
   ShapeRule rule = {.result = result_shape(convolution),
                     .operand_axes = {operand_axes(axes), operand_axes(axes)},

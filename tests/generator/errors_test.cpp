@@ -87,6 +87,15 @@ TEST_CASE("a flipped pin is accepted where some call could take it", "[generator
   CHECK(diagnose(head + "x: T[N, C, L], w: T[K, C, R]) -> T: return conv1d(x, w)").empty());  // not flipped here
 }
 
+TEST_CASE("a convolution whose written numbers agree is accepted", "[generator]") {
+  const std::string head = "def f(x: half[N, 6, L], w: half[4, 3, R], y: half[N, 4, P], n: int) -> half: return ";
+  for (const char* value : {"conv1d(x, w, groups=2)", "conv1d(x, w, stride=n, padding='same', groups=n)",
+                            "conv_transpose1d(y, w, groups=2)", "conv1d_input(x.shape, w, y, groups=2)",
+                            "conv1d_weight(x, w.shape, y, groups=2)"}) {
+    CHECK(diagnose(head + value).empty());
+  }
+}
+
 TEST_CASE("the functions are those of the manual", "[generator]") {
   CHECK(contains(diagnose(returning("_shift(x, x)")), "unknown function"));
   CHECK(contains(diagnose(returning("conv_transpos1d(x, x)")), "did you mean 'conv_transpose1d'?"));
