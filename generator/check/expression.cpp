@@ -374,8 +374,11 @@ ValueId ExpressionChecker::apply(const Function& function, std::vector<ValueId> 
     if (const std::optional<Literal> folded = fold_integers(function.name, integers)) return literal(*folded, span);
   }
 
-  Value value = {.kind = Value::Kind::kFunction, .span = span, .function = &function};
   const Value& last = body_.values[operands.back()];
+  const double* real = last.kind == Value::Kind::kLiteral ? std::get_if<double>(&last.literal) : nullptr;
+  if (function.name == "neg" && real != nullptr) return literal(-*real, span);  // so -math.inf is a number too
+
+  Value value = {.kind = Value::Kind::kFunction, .span = span, .function = &function};
   const int64_t* whole = last.kind == Value::Kind::kLiteral ? std::get_if<int64_t>(&last.literal) : nullptr;
   if (function.name == "pow" && whole != nullptr && *whole >= 0 && *whole <= kMaxWholeExponent) {
     value.function = &whole_power();

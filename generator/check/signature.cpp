@@ -81,7 +81,8 @@ Literal read_default_number(const Expr& expr, Kind kind) {
     return *literal;
   }
   if (!literal || (is_bool && kind != Kind::kTensor)) {
-    throw DescriptionError(expr.span, cat("this default must be a number", kind == Kind::kTensor ? " or None" : ""));
+    throw DescriptionError(expr.span, cat("this default must be ", kind == Kind::kTensor ? "None or " : "",
+                                          "a finite number, written out"));
   }
   if (kind == Kind::kTensor) return *literal;
   if (std::fpclassify(as_double(*literal)) == FP_SUBNORMAL) {

@@ -132,6 +132,15 @@ TEST_CASE("a convolution is built for groups of channels only if it may have sev
   for (const char* groups : {", groups=2", ", groups=g", ", groups=C"}) CHECK(has_groups(groups));
 }
 
+TEST_CASE("a pad's value may be an infinity, however it is written", "[generator]") {
+  for (const char* value : {"-math.inf", "-float('inf')", "float('-inf')"}) {
+    const Files files = generate(cat("def f(x: half[N, C, L], w: half[K, C, R]) -> half:\n",
+                                     "  return conv1d(pad(x, (1, 1), value=", value, "), w)"));
+    CHECK(contains(files.at("lib.cpp"), "-infinity()"));
+    CHECK(contains(files.at("lib/_ops.py"), R"("_fill": -_torch.inf)"));
+  }
+}
+
 TEST_CASE("a template indents a block, and drops an empty one", "[generator]") {
   CHECK(substitute("a {{x}}\n  {{block}}\n  {{none}}\nb{{{x}}}\n",
                    {{"x", "{{none}}"}, {"block", "1\n\n2"}, {"none", ""}}) == "a {{none}}\n  1\n\n  2\nb{{{none}}}\n");
