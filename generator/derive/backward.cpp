@@ -12,7 +12,14 @@ namespace {
 bool has(std::string_view letters, char letter) { return letters.find(letter) != std::string_view::npos; }
 
 // Throws if the op passes one of the language's limits.
-void check_derived(const DerivedOp& op) { fuse(check_derived_ops("any", {{op.name, op.text}}).ops[0].definitions[0]); }
+void check_derived(const DerivedOp& op) {
+  try {
+    fuse(check_derived_ops("any", {{op.name, op.text}}).ops[0].definitions[0]);
+  } catch (const DescriptionError& error) {
+    throw DescriptionError(std::nullopt,
+                           cat("its backward pass is too large for one op (", error.what(), "); split the op in two"));
+  }
+}
 
 class Deriver {
  public:

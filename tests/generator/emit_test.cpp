@@ -141,6 +141,11 @@ TEST_CASE("a pad's value may be an infinity, however it is written", "[generator
   }
 }
 
+TEST_CASE("a gradient that passes a limit blames the backward pass, not the body", "[generator]") {
+  const Files files = generate("def f(x: float32[N]) -> float32:\n" + repeat("  x = gelu(x)\n", 100) + "  return x");
+  CHECK(contains(files.at("lib/_ops.py"), "its backward pass is too large for one op (a body may have at most"));
+}
+
 TEST_CASE("a template indents a block, and drops an empty one", "[generator]") {
   CHECK(substitute("a {{x}}\n  {{block}}\n  {{none}}\nb{{{x}}}\n",
                    {{"x", "{{none}}"}, {"block", "1\n\n2"}, {"none", ""}}) == "a {{none}}\n  1\n\n  2\nb{{{none}}}\n");
