@@ -56,7 +56,10 @@ std::optional<DescriptionError> find_misfit(const CallSite& call, std::span<cons
 std::vector<const Expr*> bind_all(const CallSite& call, const std::vector<Slot>& slots) {
   std::vector<const Expr*> bound = bind_arguments(call, slots);
   for (size_t i = 0; i < bound.size(); ++i) {
-    if (slots[i].implied && bound[i] != nullptr && bound[i]->is_name("None")) bound[i] = nullptr;
+    if (!slots[i].implied || bound[i] == nullptr || !bound[i]->is_name("None")) continue;
+    if (!slots[i].takes_none)
+      throw DescriptionError(bound[i]->span, cat(slots[i].name, " cannot be None"), "leave it out for its default");
+    bound[i] = nullptr;
   }
   if (const std::optional<DescriptionError> misfit = find_misfit(call, slots, bound)) throw DescriptionError(*misfit);
   return bound;

@@ -22,7 +22,7 @@ std::vector<const syntax::Expr*> bind_arguments(const CallSite& call, std::span<
 std::optional<DescriptionError> find_misfit(const CallSite& call, std::span<const Slot> slots,
                                             std::span<const syntax::Expr* const> bound);
 
-// Binds a call that has no row in the table. For an optional slot, None is null.
+// Binds a call that has no row in the table. For a slot that takes it, None is null.
 std::vector<const syntax::Expr*> bind_all(const CallSite& call, const std::vector<Slot>& slots);
 
 }  // namespace opforge::gen

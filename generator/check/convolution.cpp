@@ -33,7 +33,7 @@ const std::map<std::string, ConvFunction>& all_convolutions() {
 
 // PyTorch's names, in PyTorch's order.
 std::vector<Slot> slots_of(ConvKind kind) {
-  constexpr Slot kBias = optional_slot("bias");
+  constexpr Slot kBias = nullable_slot("bias");
   constexpr Slot kStride = optional_slot("stride");
   constexpr Slot kPadding = optional_slot("padding");
   constexpr Slot kDilation = optional_slot("dilation");
@@ -220,7 +220,7 @@ ValueId ExpressionChecker::absorb_pad(ValueId pad, Convolution& convolution) con
 std::optional<ValueId> ExpressionChecker::call_pad(const CallSite& call) {
   if (call.callee->text != "pad") return std::nullopt;
   const Span span = call.callee->focus;
-  const auto bound = bind_all(call, {{"input"}, {"pad"}, optional_slot("mode"), optional_slot("value")});
+  const auto bound = bind_all(call, {{"input"}, {"pad"}, optional_slot("mode"), nullable_slot("value")});
   if (bound[2] != nullptr && syntax::print(*bound[2]) != R"("constant")") {
     throw DescriptionError(bound[2]->span, R"(only mode="constant" can be fused)", "pad before the call");
   }

@@ -24,9 +24,11 @@ struct Slot {
   // A setting is not an operand: it chooses the row. It must be spelled as `setting`, or left out if `implied`.
   std::string_view setting = {};
   bool implied = false;
+  bool takes_none = false;  // as another way to leave it out
 };
 
 constexpr Slot optional_slot(std::string_view name) { return {.name = name, .implied = true}; }
+constexpr Slot nullable_slot(std::string_view name) { return {.name = name, .implied = true, .takes_none = true}; }
 
 struct Function {
   std::string_view name;

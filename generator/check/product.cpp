@@ -4,7 +4,22 @@
 
 namespace opforge::gen {
 
+namespace {
+
 using syntax::Expr;
+
+// Unlike matmul, these two take one rank and do not broadcast.
+void check_fixed_rank(const std::string& name, const Shape& a, const Shape& b, Span span) {
+  const int rank = name == "mm" ? 2 : 3;
+  const auto has_rank = [&](const Shape& shape) { return !shape.has_leading && shape.named_rank() == rank; };
+  if (has_rank(a) && has_rank(b) && (rank == 2 || a.sizes[0] == b.sizes[0])) return;
+  throw DescriptionError(span,
+                         cat(name, " takes ", rank == 2 ? "two matrices" : "two equal batches of matrices", ", not ",
+                             a.text(), " and ", b.text()),
+                         "@ takes any dimensions, and broadcasts");
+}
+
+}  // namespace
 
 std::optional<ValueId> ExpressionChecker::call_product(const CallSite& call) {
   const std::string& name = call.callee->text;
@@ -12,10 +27,13 @@ std::optional<ValueId> ExpressionChecker::call_product(const CallSite& call) {
   if (!is_one_of(name, kProductNames)) return std::nullopt;
   if (name != "linear") {
     const auto bound = bind_all(call, {{"input"}, {name == "matmul" ? "other" : "mat2"}});
-    return apply_operator("@", {check(*bound[0]), check(*bound[1])}, span);
+    const ValueId a = check_tensor(*bound[0]);
+    const ValueId b = check_tensor(*bound[1]);
+    if (name != "matmul") check_fixed_rank(name, shape_of(a), shape_of(b), span);
+    return product(a, b, span);
   }
 
-  const auto bound = bind_all(call, {{"input"}, {"weight"}, optional_slot("bias")});
+  const auto bound = bind_all(call, {{"input"}, {"weight"}, nullable_slot("bias")});
   const ValueId input = check_tensor(*bound[0]);
   const ValueId weight = check_tensor(*bound[1]);
   const Shape& shape = shape_of(weight);
@@ -39,7 +57,7 @@ std::optional<ValueId> ExpressionChecker::call_grouped_product(const CallSite& c
   if (!is_private && call.callee->text != "grouped_mm") return std::nullopt;
   const Span span = call.callee->focus;
   const auto bound =
-      bind_all(call, {{is_private ? "input" : "mat_a"}, {is_private ? "mat2" : "mat_b"}, optional_slot("offs")});
+      bind_all(call, {{is_private ? "input" : "mat_a"}, {is_private ? "mat2" : "mat_b"}, nullable_slot("offs")});
   const auto operand = [&](const Expr& expr) {
     const ValueId id = check_tensor(expr);
     if (!shape_of(id).has_leading && (shape_of(id).named_rank() == 2 || shape_of(id).named_rank() == 3)) return id;

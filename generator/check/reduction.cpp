@@ -53,8 +53,9 @@ std::optional<ValueId> ExpressionChecker::call_norm(const CallSite& call) {
   const bool centres = call.callee->text == "layer_norm";
   if (!centres && call.callee->text != "rms_norm") return std::nullopt;
   const Span span = call.callee->focus;
-  std::vector<Slot> slots = {{"input"}, {"normalized_shape"}, optional_slot("weight"), optional_slot("eps")};
-  if (centres) slots.insert(slots.begin() + 3, optional_slot("bias"));
+  std::vector<Slot> slots = {
+      {"input"}, {"normalized_shape"}, nullable_slot("weight"), centres ? optional_slot("eps") : nullable_slot("eps")};
+  if (centres) slots.insert(slots.begin() + 3, nullable_slot("bias"));
   const auto bound = bind_all(call, slots);
 
   ValueId rows = check_rows(*bound[0], nullptr, span);

@@ -96,6 +96,18 @@ TEST_CASE("a convolution whose written numbers agree is accepted", "[generator]"
   }
 }
 
+TEST_CASE("None is accepted exactly where PyTorch takes it", "[generator]") {
+  const std::string head = "def f(x: half[B, N, N]) -> half: return ";
+  for (const char* value : {"conv1d(pad(x, (1, 1), value=None), x, None)", "grouped_mm(x, x, offs=None)",
+                            "layer_norm(x, [N], None, None)", "rms_norm(x, [N], None, None)"}) {
+    CHECK(diagnose(head + value).empty());
+  }
+  for (const char* value : {"conv1d(x, x, groups=None)", "conv1d(pad(x, (1, 1), None), x)", "x.chunk(1, None)[0]",
+                            "sum(x, -1, None)", "layer_norm(x, [N], eps=None)"}) {
+    CHECK(contains(diagnose(head + value), "cannot be None"));
+  }
+}
+
 TEST_CASE("the functions are those of the manual", "[generator]") {
   CHECK(contains(diagnose(returning("_shift(x, x)")), "unknown function"));
   CHECK(contains(diagnose(returning("conv_transpos1d(x, x)")), "did you mean 'conv_transpose1d'?"));
