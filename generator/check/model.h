@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <string>
@@ -33,11 +34,12 @@ inline double as_double(const Literal& literal) {
   return std::visit([](auto value) { return static_cast<double>(value); }, literal);
 }
 
-// As Python and schemas write it. An infinity comes out as inf, which neither reads.
-inline std::string literal_text(const Literal& literal) {
+// As Python writes it, with an infinity from `module`. Schemas write finite ones the same.
+inline std::string literal_text(const Literal& literal, std::string_view module = "math") {
   if (const bool* truth = std::get_if<bool>(&literal)) return *truth ? "True" : "False";
-  const int64_t* whole = std::get_if<int64_t>(&literal);
-  return whole != nullptr ? cat(*whole) : spell_float(as_double(literal));
+  if (const int64_t* whole = std::get_if<int64_t>(&literal)) return cat(*whole);
+  const double real = as_double(literal);
+  return std::isinf(real) ? cat(real < 0 ? "-" : "", module, ".inf") : spell_float(real);
 }
 
 struct Parameter {

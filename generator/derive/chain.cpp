@@ -1,16 +1,9 @@
 #include "derive/chain.h"
 
-#include <cmath>
-
 namespace opforge::gen {
 namespace {
 
 constexpr std::string_view kOperandWords = "abc";
-
-std::string spell(const Literal& literal) {
-  const double value = as_double(literal);
-  return std::isinf(value) ? cat(value < 0 ? "-" : "", "math.inf") : literal_text(literal);
-}
 
 std::string pattern_of(const Function& function) {
   if (!function.symbol.empty())
@@ -82,7 +75,7 @@ class Differentiator {
   std::map<std::string, Symbol> words_of(const Step& step) {
     std::map<std::string, Symbol> words;
     for (size_t i = 0; i < step.operands.size(); ++i) words[cat(kOperandWords[i])] = values_[step.operands[i]];
-    if (value_of(step).function == &whole_power()) words["b"] = program_.compute(spell(value_of(step).literal));
+    if (value_of(step).function == &whole_power()) words["b"] = program_.compute(literal_text(value_of(step).literal));
     if (length_) words["n"] = *length_;
     return words;
   }
@@ -91,7 +84,7 @@ class Differentiator {
     const Value& value = value_of(step);
     switch (value.kind) {
       case Value::Kind::kLiteral:
-        return program_.compute(spell(value.literal));
+        return program_.compute(literal_text(value.literal));
       case Value::Kind::kProduct:
         return definition_.body.convolution ? convolve_again(*definition_.body.convolution)
                                             : multiply_again(step.product);
@@ -101,7 +94,8 @@ class Differentiator {
         return program_.reduce(cat(value.function->name, "(a, -1, keepdim=True)"), values_[step.operands[0]]);
       case Value::Kind::kFunction:
         if (value.function == &machine_epsilon())
-          return program_.compute(spell(variant_.types[step.value].result == Number::kFloat64 ? 0x1p-52 : 0x1p-23));
+          return program_.compute(
+              literal_text(variant_.types[step.value].result == Number::kFloat64 ? 0x1p-52 : 0x1p-23));
         return program_.compute(value.function == &whole_power() ? "a ** b" : pattern_of(*value.function),
                                 words_of(step));
       default:
@@ -116,7 +110,7 @@ class Differentiator {
     std::string type =
         cat(dtype_at(read.parameter), frame_.shape_of(frame_.order(), letters, parameter.shape.has_leading));
     if (parameter.has_default)
-      type += " = " + (parameter.defaults_to_none() ? "0" : spell(parameter.default_numbers[0]));
+      type += " = " + (parameter.defaults_to_none() ? "0" : literal_text(parameter.default_numbers[0]));
     return tensor(cat("input", index), type, letters);
   }
 

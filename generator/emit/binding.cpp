@@ -1,5 +1,6 @@
 #include "emit/binding.h"
 
+#include "emit/code.h"
 #include "emit/convolution.h"
 #include "emit/layout.h"
 #include "emit/names.h"
@@ -158,8 +159,7 @@ std::string fill_member(const Member& member, const Op& op, const Strings& names
 std::string pad_value_argument(const Body& body, const Op& op, const Strings& names) {
   if (!body.convolution || !body.convolution->pad_value) return "";
   const Value& value = body.values[*body.convolution->pad_value];
-  std::string text = spell_float(as_double(value.literal));
-  if (text.ends_with("inf")) text += "inity()";
+  std::string text = spell(value.literal, "double").text;
   if (value.kind == Value::Kind::kArgument) {
     const bool is_item = op.parameters()[value.parameter].kind == Kind::kIntList;
     text = cat("static_cast<double>(", names[value.parameter], is_item ? cat('[', value.list_item, ']') : "", ')');

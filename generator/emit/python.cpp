@@ -134,10 +134,8 @@ std::string spell_numbers(const Definition& definition, const Fusion& fusion) {
   if (body.convolution) numbers["_fill"] = "0.0";
   if (body.convolution && body.convolution->pad_value) {
     const Value& fill = body.values[*body.convolution->pad_value];
-    const std::string number = spell_float(as_double(fill.literal));
-    numbers["_fill"] = fill.kind != Value::Kind::kLiteral ? key_of(definition, fill)
-                       : number.ends_with("inf")          ? number.substr(0, number.size() - 3) + "_torch.inf"
-                                                          : number;
+    numbers["_fill"] =
+        fill.kind == Value::Kind::kLiteral ? literal_text(as_double(fill.literal), "_torch") : key_of(definition, fill);
   }
   Strings items;
   for (const auto& [key, text] : numbers) items.push_back(cat(quote(key), ": ", text));
