@@ -16,6 +16,7 @@ using syntax::Expr;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::string_view kConversionMethods = "float double half bfloat16 short int long bool";
+constexpr std::string_view kCompoundReductionNames = "softmax rms_norm layer_norm";
 
 // float("inf") and float("-inf")
 std::optional<double> as_infinity(const Expr& call) {
@@ -56,6 +57,13 @@ std::optional<std::string> alternative_to(std::string_view function) {
   return std::nullopt;
 }
 
+Strings reduction_names() {
+  Strings names;
+  for (const Function& reduction : all_reductions()) names.emplace_back(reduction.name);
+  std::ranges::copy(split(kCompoundReductionNames, ' '), std::back_inserter(names));
+  return names;
+}
+
 [[noreturn]] void refuse_function(const Expr& callee) {
   const std::string& name = callee.text;
   if (name == "chunk") {
@@ -67,15 +75,12 @@ std::optional<std::string> alternative_to(std::string_view function) {
   }
   if (is_one_of(name, "max min log_softmax logsumexp norm var std cumsum prod argmax argmin")) {
     throw DescriptionError(callee.focus, cat("the reduction '", name, "' cannot be fused into an op"),
-                           is_one_of(name, "max min")
-                               ? cat("use a", name, ", or the elementwise ", name, "imum")
-                               : "the reductions are sum, mean, amax, amin, softmax, rms_norm and layer_norm");
+                           is_one_of(name, "max min") ? cat("use a", name, ", or the elementwise ", name, "imum")
+                                                      : "the reductions are " + join(reduction_names(), ", "));
   }
-  Strings known = split(
-      cat(kProductNames, " transpose movedim permute to pad softmax rms_norm layer_norm grouped_mm group_index chunk"),
-      ' ');
+  Strings known = split(cat(kProductNames, " transpose movedim permute to pad grouped_mm group_index chunk"), ' ');
   std::ranges::copy(convolution_names(), std::back_inserter(known));
-  for (const Function& reduction : all_reductions()) known.emplace_back(reduction.name);
+  std::ranges::copy(reduction_names(), std::back_inserter(known));
   for (const Function& function : all_functions()) known.emplace_back(function.name);
   throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),
                          alternative_to(name).value_or(suggest(name, known)));
@@ -437,8 +442,7 @@ const Parameter* ExpressionChecker::as_list_argument(const Expr& expr) const {
 }
 
 bool ExpressionChecker::is_declared(const std::string& name) const {
-  return locals_.contains(name) || signature_.find(name) ||
-         std::ranges::count(signature_.sizes, name, &SizeSource::name) > 0;
+  return locals_.contains(name) || signature_.gives_value_to(name);
 }
 
 // A size may be called F, as in a filter's depth; F.relu is still the module, since a size has no methods.

@@ -135,6 +135,11 @@ struct Signature {
     }
     return std::nullopt;
   }
+
+  // An argument, or a size that a call takes from one.
+  bool gives_value_to(std::string_view name) const {
+    return find(name) || std::ranges::count(sizes, name, &SizeSource::name) > 0;
+  }
 };
 
 using ValueId = size_t;

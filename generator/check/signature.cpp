@@ -135,10 +135,6 @@ Parameter check_parameter(const syntax::Parameter& written, const Signature& bef
   return parameter;
 }
 
-bool is_known_size(const Signature& signature, const std::string& name) {
-  return signature.find(name) || std::ranges::count(signature.sizes, name, &SizeSource::name) > 0;
-}
-
 // A name that stands alone is preferred to one that must be solved for.
 void find_size_sources(Signature& signature) {
   for (const bool alone : {true, false}) {
@@ -147,7 +143,7 @@ void find_size_sources(Signature& signature) {
       for (int axis = 0; parameter.is_required_tensor() && axis < parameter.shape.named_rank(); ++axis) {
         const Size& size = parameter.shape.sizes[axis];
         const std::optional<Size::Linear> linear = size.linear();
-        if (!linear || size.is_name() != alone || is_known_size(signature, linear->name)) continue;
+        if (!linear || size.is_name() != alone || signature.gives_value_to(linear->name)) continue;
         signature.sizes.push_back({linear->name, i, axis, alone, linear->scale, linear->offset});
       }
     }
@@ -169,7 +165,7 @@ void check_shape_is_fixed(const Shape& shape, Span span, Signature& signature, c
     for (const std::string& text : size.names()) {
       const syntax::Name name = {text, size.tree().span};
       check_size_name(name, signature, variables);
-      if (is_known_size(signature, text)) continue;
+      if (signature.gives_value_to(text)) continue;
       if (!size.is_name()) refuse_unfixed_size(name);
       signature.unfixed_sizes.push_back(name);
     }
