@@ -25,23 +25,23 @@ Pair pair_in(const Expr& value) {
 }
 
 std::string describe_tiles() {
-  Strings shapes;
+  Strings hoppers;
+  Strings others;
   for (const Instance& instance : kInstances) {
     const auto [rows, columns] = instance.largest;
-    if (instance.family != Family::kSm90) {
+    if (instance.family == Family::kSm90) {
+      const bool takes_turns = instance.computes({kGroupRows, columns});
+      hoppers.push_back(cat('(', takes_turns ? cat(kGroupRows, " or ") : "", rows, ", up to ", columns, ')'));
+    } else {
       const std::string shape = cat('(', rows, ", ", columns, ')');
-      const auto covers = [&](const Instance& each) {
-        return each.family == Family::kSm90 && each.computes(instance.largest);
-      };
-      if (std::ranges::none_of(kInstances, covers)) shapes.push_back(shape);
-      continue;
+      if (std::ranges::count(others, shape) == 0) others.push_back(shape);
     }
-    const bool takes_turns = instance.computes({kGroupRows, columns});
-    shapes.push_back(cat('(', takes_turns ? cat(kGroupRows, " or ") : "", rows, ", up to ", columns, ')'));
   }
-  return cat("the tiles are ", join(shapes, ", "), "; \"up to\" goes in steps of ", kTileWidthStep,
-             ", and for a plain product of ", kFineWidthStep, " from ", kLeastFineWidth,
-             "; such widths may also be rows, of ", kGroupRows, " or ", kMainInstance.largest.rows, " columns");
+  return cat("choose one of these:", "\n  on Hopper: ", join(hoppers, ", "), ", with columns in steps of ",
+             kTileWidthStep, "\n  on Hopper, for a plain product: also columns in steps of ", kFineWidthStep, " from ",
+             kLeastFineWidth, "\n  on Hopper, flipped: (", kLeastFineWidth, " to ", kMainInstance.largest.columns, ", ",
+             kGroupRows, " or ", kMainInstance.largest.rows, "), with rows in steps of ", kFineWidthStep,
+             "\n  in the other families: ", join(others, ", "));
 }
 
 Pair read_tile(const Expr& value) {
