@@ -69,6 +69,8 @@ class ExpressionChecker {
   ValueId add_channel_bias(ValueId result, const syntax::Expr& bias);
   ValueId absorb_pad(ValueId pad, Convolution& convolution) const;
   ValueId gather(ValueId table, ValueId index, Span span);
+
+  // In size_arguments.cpp.
   syntax::Expr as_size_tree(const syntax::Expr& expr);
   Size read_size(const syntax::Expr& expr);
   std::vector<Size> read_sizes(const syntax::Expr& expr, size_t count, bool repeats_one = false);
