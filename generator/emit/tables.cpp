@@ -1,7 +1,7 @@
 #include "emit/tables.h"
 
 #include "emit/layout.h"
-#include "plan/splits.h"
+#include "plan/partitions.h"
 
 namespace opforge::gen {
 namespace {
@@ -66,7 +66,7 @@ std::string spell_axes(const std::map<size_t, int>& axes, const std::vector<Para
   return cat('{', join(items, ", "), '}');
 }
 
-void add_splits(Strings& fields, const Definition& definition, const Fusion& fusion) {
+void add_partitions(Strings& fields, const Definition& definition, const Fusion& fusion) {
   const std::vector<Parameter>& parameters = definition.signature.parameters;
   const auto follows_leading = [](const Result& result) {
     return result.shape().has_leading && result.shape().least_leading_rank == 0;
@@ -77,19 +77,20 @@ void add_splits(Strings& fields, const Definition& definition, const Fusion& fus
   }
   if (std::ranges::all_of(definition.body.results, follows_leading)) fields.push_back("leading=" + tuple_of(leading));
 
-  Strings splits;
-  for (const Split& split : find_splits(definition, fusion)) {
+  Strings partitions;
+  for (const Partition& partition : find_partitions(definition, fusion)) {
     Strings results;
-    for (size_t i = 0; i < split.result_axes.size(); ++i)
-      results.push_back(cat(split.result_axes[i] - definition.body.results[i].shape().named_rank()));
-    splits.push_back(cat("_model.Split(", spell_axes(split.axes, parameters), ", ", tuple_of(results), ')'));
+    for (size_t i = 0; i < partition.result_axes.size(); ++i)
+      results.push_back(cat(partition.result_axes[i] - definition.body.results[i].shape().named_rank()));
+    partitions.push_back(
+        cat("_model.Partition(", spell_axes(partition.axes, parameters), ", ", tuple_of(results), ')'));
   }
-  fields.push_back(block("splits=(", splits, ")"));
-  if (const std::optional<SumSplit> split = find_sum_split(definition, fusion)) {
+  fields.push_back(block("partitions=(", partitions, ")"));
+  if (const std::optional<SumPartition> partition = find_sum_partition(definition, fusion)) {
     Strings absent;
-    for (const size_t index : split->absent) absent.push_back(quote(parameters[index].name));
-    fields.push_back(
-        cat("sum_split=_model.SumSplit(", spell_axes(split->axes, parameters), ", ", tuple_of(absent), ')'));
+    for (const size_t index : partition->absent) absent.push_back(quote(parameters[index].name));
+    fields.push_back(cat("sum_partition=_model.SumPartition(", spell_axes(partition->axes, parameters), ", ",
+                         tuple_of(absent), ')'));
   }
 }
 
@@ -122,7 +123,7 @@ std::string emit_table(const Definition& definition, const Fusion& fusion, const
       quote(definition.quoted_signature), "body_hash=" + quote(hash_of(join(definition.quoted_body, "\n"))),
       "typed=" + tuple_of(typed),         block("reads={", reads, "}"),
       "result_axes=" + tuple_of(results), block("variants=(", variants, ")")};
-  add_splits(fields, definition, fusion);
+  add_partitions(fields, definition, fusion);
   return block("_model.Definition(", fields, "),");
 }
 

@@ -37,15 +37,15 @@ def batching_rule(op: Op) -> Callable[..., Any]:
         )
         if batched.keys() <= set(match.definition.leading):
             return op.pack([call(match.definition.leading, batch_first)]), op.pack([[0] * op.result_count])
-        split = next((each for each in match.definition.splits if batched.keys() <= each.axes.keys()), None)
-        if split is None:
+        partition = next((each for each in match.definition.partitions if batched.keys() <= each.axes.keys()), None)
+        if partition is None:
             return _one_by_one(op, size, in_dims, positional, named)
 
-        axes = split.axes
+        axes = partition.axes
         results = call(
             axes, lambda name, x: batch_first(name, x).movedim(0, axes[name] - 1).flatten(axes[name] - 1, axes[name])
         )
-        placed = list(zip(results, split.result_axes, match.shapes, strict=True))
+        placed = list(zip(results, partition.result_axes, match.shapes, strict=True))
         unfolded = [result.unflatten(axis, (size, shape[axis])) for result, axis, shape in placed]  # type: ignore[no-untyped-call]
         return op.pack([unfolded]), op.pack([[len(shape) + axis for _, axis, shape in placed]])
 

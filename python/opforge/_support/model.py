@@ -53,14 +53,14 @@ class Variant(NamedTuple):
     gradients: Mapping[str, str | Refusal | None] = {}  # for each read, the key of its value, or None for zeros
 
 
-class Split(NamedTuple):
+class Partition(NamedTuple):
     """Cutting these arguments along these axes, counted from the end, cuts each result along its own."""
 
     axes: Mapping[str, int]
     result_axes: tuple[int, ...]
 
 
-class SumSplit(NamedTuple):
+class SumPartition(NamedTuple):
     """Cutting the operands along these axes gives results that add up to the whole, if `absent` are left out."""
 
     axes: Mapping[str, int]
@@ -69,14 +69,14 @@ class SumSplit(NamedTuple):
 
 class Definition(NamedTuple):
     signature: str
-    body_hash: str
+    body_hash: str  # so that the key of PyTorch's caches, a hash of this table, changes with the body
     typed: tuple[str, ...]  # the tensors and dtype arguments
     reads: Mapping[str, Read]  # operand0, input0, gather, offsets
     result_axes: tuple[str, ...]
     variants: tuple[Variant, ...]
-    leading: tuple[str, ...] = ()  # the arguments with ..., if the results split along it too
-    splits: tuple[Split, ...] = ()
-    sum_split: SumSplit | None = None
+    leading: tuple[str, ...] = ()  # the arguments with ..., if the results come apart along it too
+    partitions: tuple[Partition, ...] = ()
+    sum_partition: SumPartition | None = None
 
     def operands(self) -> list[Read]:
         return [read for key, read in self.reads.items() if key.startswith("operand")]

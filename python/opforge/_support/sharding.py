@@ -32,8 +32,8 @@ def register_sharding(op: Op) -> None:
             return results, [placements.get(name) for name in op.parameters[: len(positional)]]
 
         found = [strategy({}, [dtensor.Replicate()] * op.result_count)]
-        found += [strategy(axes, [dtensor.Shard(axis) for axis in results]) for axes, results in _splits(match)]
-        summed = match.definition.sum_split
+        found += [strategy(axes, [dtensor.Shard(axis) for axis in results]) for axes, results in _partitions(match)]
+        summed = match.definition.sum_partition
         adds_well = all(dtype.is_floating_point and dtype.itemsize > 1 for dtype in match.variant.results)
         if summed is not None and adds_well and tensors.keys().isdisjoint(summed.absent):
             found.append(strategy(summed.axes, [dtensor.Partial()] * op.result_count))
@@ -50,9 +50,12 @@ def forget_sharding() -> None:
     getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", bool)()
 
 
-def _splits(match: Match) -> Iterator[tuple[Mapping[str, int], list[int]]]:
+def _partitions(match: Match) -> Iterator[tuple[Mapping[str, int], list[int]]]:
     definition = match.definition
     for axis in range(match.numbers["_leading"] if definition.leading else 0):
         yield dict.fromkeys(definition.leading, axis), [axis] * len(match.shapes)
-    for split in definition.splits:
-        yield split.axes, [len(shape) + axis for shape, axis in zip(match.shapes, split.result_axes, strict=True)]
+    for partition in definition.partitions:
+        yield (
+            partition.axes,
+            [len(shape) + axis for shape, axis in zip(match.shapes, partition.result_axes, strict=True)],
+        )

@@ -10,19 +10,19 @@
 namespace opforge::gen {
 
 // Cutting these parameters along these named axes cuts each result along its own.
-struct Split {
+struct Partition {
   std::map<size_t, int> axes;
   std::vector<int> result_axes;
 };
 
-std::vector<Split> find_splits(const Definition& definition, const Fusion& fusion);
+std::vector<Partition> find_partitions(const Definition& definition, const Fusion& fusion);
 
 // Cutting the operands along what is summed gives results that add up to the whole, if `absent` are left out.
-struct SumSplit {
+struct SumPartition {
   std::map<size_t, int> axes;
   std::vector<size_t> absent;
 };
 
-std::optional<SumSplit> find_sum_split(const Definition& definition, const Fusion& fusion);
+std::optional<SumPartition> find_sum_partition(const Definition& definition, const Fusion& fusion);
 
 }  // namespace opforge::gen

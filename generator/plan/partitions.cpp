@@ -1,4 +1,4 @@
-#include "plan/splits.h"
+#include "plan/partitions.h"
 
 #include <algorithm>
 
@@ -50,10 +50,10 @@ enum class Dependence { kNone, kLinear, kOther };
 
 }  // namespace
 
-std::vector<Split> find_splits(const Definition& definition, const Fusion& fusion) {
+std::vector<Partition> find_partitions(const Definition& definition, const Fusion& fusion) {
   const std::optional<Convolution>& convolution = definition.body.convolution;
   if (definition.body.written || (convolution && convolution->is_gradient())) return {};
-  std::vector<Split> splits;
+  std::vector<Partition> partitions;
   for (const char letter : fusion.results[0].axes) {
     if (letter == '1' || letter == 'k' || letter == '#' || (letter == 'm' && fusion.ragged == Ragged::kRows)) continue;
 
@@ -68,20 +68,20 @@ std::vector<Split> find_splits(const Definition& definition, const Fusion& fusio
       return (is_batch && is_image) || (is_filter && &read == &fusion.operands[1]) ? 'A' : letter;
     });
     if (!axes) continue;
-    Split& split = splits.emplace_back(Split{*axes});
+    Partition& partition = partitions.emplace_back(Partition{*axes});
     for (const FusedResult& result : fusion.results)
-      split.result_axes.push_back(static_cast<int>(result.axes.find(letter)));
+      partition.result_axes.push_back(static_cast<int>(result.axes.find(letter)));
   }
-  return splits;
+  return partitions;
 }
 
-std::optional<SumSplit> find_sum_split(const Definition& definition, const Fusion& fusion) {
+std::optional<SumPartition> find_sum_partition(const Definition& definition, const Fusion& fusion) {
   const Body& body = definition.body;
   if (!body.product || body.convolution || body.written || fusion.ragged == Ragged::kSum) return std::nullopt;
   const auto axes = find_axes(definition, fusion, [](const Read& /*read*/) { return 'k'; });
   if (!axes) return std::nullopt;
 
-  SumSplit split = {*axes};
+  SumPartition partition = {*axes};
   std::vector<Dependence> found;
   for (const Step& step : fusion.steps) {
     const Value& value = body.values[step.value];
@@ -91,7 +91,7 @@ std::optional<SumSplit> find_sum_split(const Definition& definition, const Fusio
     };
     // A tensor that is left out is 0, and so is as linear as the sum.
     const bool is_zero = step.input && definition.signature.parameters[value.parameter].defaults_to_none();
-    if (is_zero) split.absent.push_back(value.parameter);
+    if (is_zero) partition.absent.push_back(value.parameter);
     const bool stays_linear = is_one_of(name, "add sub") ? count(Dependence::kLinear) == 2
                               : name == "div"            ? found[step.operands[1]] == Dependence::kNone
                                               : is_one_of(name, "mul neg") && count(Dependence::kLinear) == 1;
@@ -101,7 +101,7 @@ std::optional<SumSplit> find_sum_split(const Definition& definition, const Fusio
                                                                             : Dependence::kOther);
   }
   const auto is_linear = [&](const FusedResult& result) { return found[result.step] == Dependence::kLinear; };
-  return std::ranges::all_of(fusion.results, is_linear) ? std::optional(split) : std::nullopt;
+  return std::ranges::all_of(fusion.results, is_linear) ? std::optional(partition) : std::nullopt;
 }
 
 }  // namespace opforge::gen
