@@ -48,6 +48,30 @@ def test_conv2d_is_near_its_original(device, input_range):
     assert torch.equal(layer(x[1]), layer(x)[1])
 
 
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@torch.no_grad()
+def test_conv2d_takes_pytorchs_names_for_padding(padding):
+    settings = {"kernel_size": (3, 4), "padding": padding, "dilation": (1, 2), "padding_mode": "zeros"}
+    original, x = nn.Conv2d(4, 6, **settings), torch.randn(2, 4, 9, 11)
+    layer = opforge.nn.Conv2d(4, 6, **settings)
+    layer.load_state_dict(opforge.nn.Conv2d.from_float(original).state_dict())
+    assert 0 < distance(layer(x), original(x)) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"padding": "full"}, 'padding must be numbers, "same" or "valid"'),
+        ({"padding": "same", "stride": 2}, "stride must be 1"),
+        ({"padding": "same", "kernel_size": (3, 2)}, "would pad one side more than the other"),
+        ({"padding": 1, "padding_mode": "reflect"}, 'padding_mode must be "zeros"'),
+    ],
+)
+def test_conv2d_refuses_padding_that_it_cannot_do(settings, message):
+    with pytest.raises(ValueError, match=message):
+        opforge.nn.Conv2d(4, 4, **{"kernel_size": 3} | settings)
+
+
 @torch.no_grad()
 def test_calibration_keeps_quiet_channels(device):
     original, loudness = (
@@ -57,6 +81,12 @@ def test_calibration_keeps_quiet_channels(device):
     x = torch.randn(2, 8, 12, 12, device=device) * loudness[:, None, None]
     result = opforge.nn.convert(copy.deepcopy(original), calibration=[x])(x)
     assert distance(result[:, :4], original(x)[:, :4]) < 0.06
+
+
+def test_a_lone_dict_is_one_batch():
+    original, x = nn.Conv2d(3, 2, 1), torch.randn(2, 3, 4, 4)
+    lone, listed = (opforge.nn.convert(original, calibration=batches) for batches in ({"input": x}, [x]))
+    assert torch.equal(lone.input_scale, listed.input_scale)
 
 
 @torch.no_grad()

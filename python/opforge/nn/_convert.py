@@ -21,8 +21,9 @@ def convert(
 ) -> nn.Module:
     """Converts each `torch.nn.Linear`, and for int8 each `torch.nn.Conv2d`, in place. Returns the model.
 
-    `calibration` holds batches, each a tensor, or a tuple or a dict of arguments. They fix the convolutions' input
-    scales, which is faster than finding one at each call. `skip` holds fnmatch patterns of modules to leave alone.
+    `calibration` holds batches, each a tensor, or a tuple or a dict of arguments; a lone tensor or dict is one batch.
+    They fix the convolutions' input scales, which is faster than finding one at each call. `skip` holds fnmatch
+    patterns of modules to leave alone.
     """
     check_dtype(dtype)
     modules = list(model.named_modules(remove_duplicate=False))
@@ -94,7 +95,7 @@ def _find_input_ranges(
         for module in model.modules():  # or a batch norm would learn from the batches
             undo.callback(setattr, module, "training", module.training)
         model.eval()
-        for batch in [batches] if isinstance(batches, Tensor) else batches:
+        for batch in [batches] if isinstance(batches, Tensor | Mapping) else batches:
             if isinstance(batch, Mapping):
                 model(**batch)
             else:

@@ -64,19 +64,21 @@ class Conv2d(QuantisedModule):
         out_channels: int,
         kernel_size: _Pair,
         stride: _Pair = 1,
-        padding: _Pair = 0,
+        padding: _Pair | str = 0,
         dilation: _Pair = 1,
         groups: int = 1,
         bias: bool = True,
+        padding_mode: str = "zeros",
         *,
         device: torch.device | str | None = None,
     ) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"groups must divide {in_channels} and {out_channels} channels, got {groups}")
+        if padding_mode != "zeros":
+            raise ValueError(f'padding_mode must be "zeros", got "{padding_mode}"; pad before the layer instead')
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size, self.stride, self.padding, self.dilation = (
-            (each, each) if isinstance(each, int) else tuple(each) for each in (kernel_size, stride, padding, dilation)
-        )
+        self.kernel_size, self.stride, self.dilation = map(_as_pair, (kernel_size, stride, dilation))
+        self.padding = self._padding_named(padding) if isinstance(padding, str) else _as_pair(padding)
         weight = torch.zeros(out_channels, *self.kernel_size, in_channels // groups, dtype=torch.int8, device=device)
         super().__init__(weight.movedim(-1, 1), bias)
         self.register_buffer("input_scale", None)
@@ -117,6 +119,21 @@ class Conv2d(QuantisedModule):
         )
         return self._without_gradient(result, input)
 
+    def _padding_named(self, name: str) -> tuple[int, ...]:
+        if name == "valid":
+            return (0, 0)
+        if name != "same":
+            raise ValueError(f'padding must be numbers, "same" or "valid", got "{name}"')
+        if self.stride != (1, 1):
+            raise ValueError(f'with padding="same", stride must be 1, got {self.stride}')
+        totals = [step * (size - 1) for size, step in zip(self.kernel_size, self.dilation, strict=True)]
+        if any(total % 2 for total in totals):
+            raise ValueError(
+                f'with kernel_size={self.kernel_size}, padding="same" would pad one side more than the other; '
+                "pad before the layer instead"
+            )
+        return tuple(total // 2 for total in totals)
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
         """What was saved decides whether the input's scale is fixed."""
         if f"{prefix}weight" in state and state[f"{prefix}weight"].dtype == torch.int8:
@@ -128,6 +145,10 @@ class Conv2d(QuantisedModule):
         return ", ".join(
             [f"{self.in_channels}, {self.out_channels}", *(f"{name}={getattr(self, name)}" for name in names)]
         )
+
+
+def _as_pair(value: _Pair) -> tuple[int, ...]:
+    return (value, value) if isinstance(value, int) else tuple(value)
 
 
 def _channel_scales(ranges: Tensor, channels: int) -> Tensor:
