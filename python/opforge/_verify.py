@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ._errors import OpforgeError, first_line
 from ._generator import Description
 from ._loader import load_description
 from ._reference import oracle
@@ -28,10 +29,12 @@ def verify(description: Description) -> bool:
     for definition in definitions:
         for choices in definition.variants():
             for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
-                fault = check_variant(library, definitions, definition, choices, device)
-                print(
-                    f"{'FAILED' if fault else 'ok':6}  {describe_variant(definition, choices)} on {device}", flush=True
-                )
+                title = f"{describe_variant(definition, choices)} on {device}"
+                try:
+                    fault = check_variant(library, definitions, definition, choices, device)
+                except (RuntimeError, MemoryError) as error:  # in making the inputs or the expected results
+                    raise OpforgeError(f"cannot verify {title}: {first_line(error)}") from None
+                print(f"{'FAILED' if fault else 'ok':6}  {title}", flush=True)
                 if fault:
                     print(f"        {fault}")
                     passed = False
@@ -51,7 +54,11 @@ def check_variant(
     for arguments in awkward_calls(definition, choices, device):
         if any(call.definition is not definition for call in match_each(definitions, definition.name, **arguments)):
             continue
-        fault = check_call(library, definitions, definition.name, **arguments)
+        check = make_check(library, definitions, definition.name, **arguments)
+        try:
+            fault = check()
+        except RuntimeError as error:
+            fault = f"it raised: {first_line(error)}"
         if fault:
             return f"{fault}; called with {', '.join(f'{k}={_describe(v)}' for k, v in arguments.items())}"
         checked += 1

@@ -1,6 +1,7 @@
 """The opforge command, as a user runs it."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -110,6 +111,27 @@ def test_verify_fails_an_op_that_does_not_do_what_its_text_says(tmp_path, monkey
     (tmp_path / "mylib.op").write_text(MYLIB.read_text().replace("+ beta", "- beta"))
     assert _cli.main(["verify", str(tmp_path / "mylib.op")]) == 1
     assert capsys.readouterr().out.count("FAILED") == 3 * (1 + torch.cuda.is_available())
+
+
+def test_verify_fails_an_op_that_raises_and_goes_on(tmp_path, monkeypatch, capsys):
+    built = _verify.load_description(_cli._generator.Description.from_file(MYLIB))
+    monkeypatch.setattr(_verify, "load_description", lambda _: built)
+    (tmp_path / "mylib.op").write_text(MYLIB.read_text().replace("c: int32", "c: int16"))
+    assert _cli.main(["verify", str(tmp_path / "mylib.op")]) == 1
+    said = capsys.readouterr().out
+    assert re.search(
+        r"FAILED  gemm\(int8, int8, int16\) on cpu\n +it raised: mylib::gemm: c must .*; called with a=", said
+    )
+    assert "ok      gemm(float16, float16, float16) on cpu" in said
+
+
+def test_verify_does_not_blame_an_op_for_the_oracles_failure(monkeypatch, capsys):
+    def fail(call):
+        raise torch.OutOfMemoryError("out of memory\nand advice")
+
+    monkeypatch.setattr(_verify.oracle, "expected", fail)
+    assert _cli.main(["verify", str(MYLIB)]) == 1
+    assert capsys.readouterr() == ("", "cannot verify gemm(int8, int8, int32) on cpu: out of memory\n")
 
 
 def test_bench_times_each_variant_beside_its_peers(device, monkeypatch):
