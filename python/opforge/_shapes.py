@@ -100,6 +100,10 @@ def _problem(definition: Definition, given: Sizes) -> _Problem:
         raise OpforgeError(
             f"--shape needs a value for {', '.join(missing)}, as in {missing[0]}=4096 ({definition.name})"
         )
+    for parameter in definition.parameters:
+        if parameter.kind == "list" and parameter.required and parameter.name not in given:
+            example = f"{parameter.name}={'x'.join('1' * parameter.shape((), {})[0])}"
+            raise OpforgeError(f"--shape needs a value for {parameter.name}, as in {example} ({definition.name})")
     if 0 in (*(leading or ()), *(sizes[name] for name in definition.size_names)):
         raise OpforgeError("with a size of 0 there is nothing to time")
     try:
@@ -130,8 +134,8 @@ def _scalars(definition: Definition, choices: Choices, given: Sizes) -> dict[str
     for parameter in definition.parameters:
         if parameter.kind == "dtype":
             scalars[parameter.name] = choices[parameter.dtype_name]
-        elif parameter.kind == "list" and (parameter.name in given or parameter.required):
-            values = list(given.get(parameter.name, (1,)))
+        elif parameter.kind == "list" and parameter.name in given:
+            values = list(given[parameter.name])
             scalars[parameter.name] = values * parameter.shape((), {})[0] if len(values) == 1 else values
         elif parameter.kind == "int" and parameter.name in given:
             scalars[parameter.name] = given[parameter.name][0]

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from opforge import _generator
 from opforge._bench import accepts
 from opforge._errors import OpforgeError
 from opforge._reference.description import as_list, match_each, read_definitions
@@ -62,6 +63,31 @@ def test_the_baseline_computes_the_body(qualified):
     torch.testing.assert_close(as_list(baseline(**inputs)), as_list(EXPECTED[qualified](**inputs)))
 
 
+BY_KEYWORD = {
+    **{
+        f"{name}(other=x.T, input=x)": lambda x, name=name: getattr(torch, name)(x, x.T)
+        for name in ("add", "sub", "mul", "div", "lt", "le", "gt", "ge", "eq", "ne", "minimum", "matmul")
+    },
+    "neg(input=x)": torch.neg,
+    "x.maximum(other=0)": torch.relu,
+    "x * sqrt(input=N)": lambda x: x * 2,
+    "where(condition=x > 0, input=x, other=0)": torch.relu,
+    "permute(input=x, dims=(1, 0))": torch.t,
+    "x.permute(dims=(1, 0))": torch.t,
+    "x.permute(1, 0)": torch.t,
+    "contiguous(input=x)": torch.clone,
+}
+
+
+@pytest.mark.parametrize("value", BY_KEYWORD)
+def test_the_baseline_takes_the_keywords_that_the_generator_does(value):
+    text = f"def f(x: float32[N, N]) -> float32: return {value}".encode()
+    _generator.check(_generator.Description("lib", "lib.op", text))
+    x = torch.randn(4, 4)
+    baseline = eager_function(*match_each(read_definitions(text, "lib.op"), "f", x=x))
+    torch.testing.assert_close(baseline(x=x), BY_KEYWORD[value](x).float())
+
+
 @pytest.mark.parametrize(("qualified", "name"), [("experts.gemm_list", "a"), ("others.listed", "x")])
 def test_a_list_has_an_item_for_each_value(qualified, name):
     items = make_inputs(qualified, SIZES | {"M": (5, 9, 2)})[name]
@@ -73,6 +99,14 @@ def test_a_spare_m_is_refused_where_it_stands_for_nothing():
     refuse_unknown_names(DEFINITIONS["rows"], given)
     with pytest.raises(OpforgeError, match="gives M, which no op here has"):
         refuse_unknown_names(DEFINITIONS["rows"], given | {"...": (8,)})
+
+
+def test_a_required_list_of_ints_is_not_invented():
+    definition = next(each for each in DEFINITIONS["windows"] if each.name == "square_block")
+    given = dict.fromkeys("NCHWRSP", (3,))
+    assert Workload(definition, given | {"padding": (1,)}).scalars({}) == {"padding": [1, 1]}
+    with pytest.raises(OpforgeError, match="needs a value for padding, as in padding=1x1"):
+        Workload(definition, given)
 
 
 def test_a_peer_that_runs_out_of_memory_has_not_refused_its_inputs():

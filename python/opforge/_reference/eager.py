@@ -10,10 +10,16 @@ from torch.nn import functional
 from . import convolution, grouped
 from .description import Call, as_list, split_lists
 
+
+def _with_keywords(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda input, other: function(input, other)
+
+
 _PYTHON_OPERATORS = {
-    **{name: getattr(operator, name) for name in ("sub", "neg", "lt", "le", "gt", "ge", "eq", "ne")},
+    **{name: _with_keywords(getattr(operator, name)) for name in ("sub", "lt", "le", "gt", "ge", "eq", "ne")},
+    "neg": lambda input: -input,
     "pow": lambda input, exponent: input**exponent,
-    "div": operator.truediv,
+    "div": _with_keywords(operator.truediv),
     "floor_divide": operator.floordiv,
     "logical_and": operator.and_,
     "logical_or": operator.or_,
@@ -58,8 +64,9 @@ def _apply(name: str, /, *positional: Any, **named: Any) -> Any:
     if own is not None:
         return own(*positional, **named)
     # PyTorch's functions want tensors where the language also takes numbers.
-    needed = 2 if name in ("minimum", "maximum") else 1
-    operands = [torch.as_tensor(value) if i < needed else value for i, value in enumerate(positional)]
+    needed = ("input", "other") if name in ("minimum", "maximum") else ("condition" if name == "where" else "input",)
+    operands = [torch.as_tensor(value) if i < len(needed) else value for i, value in enumerate(positional)]
+    named = {key: torch.as_tensor(value) if key in needed else value for key, value in named.items()}
     return (getattr(functional, name, None) or getattr(torch, name))(*operands, **named)
 
 
@@ -124,7 +131,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "gather": operator.getitem,
     "scatter": _scatter,
     "shape": operator.attrgetter("shape"),
-    "permute": torch.Tensor.permute,
-    "contiguous": torch.Tensor.contiguous,
+    "permute": lambda input, *positional, **named: input.permute(*positional, **named),
+    "contiguous": lambda input: input.contiguous(),
     "view": lambda input, view: view(input) if isinstance(input, torch.Tensor | list | tuple) else input,
 }
