@@ -11,7 +11,7 @@ PREPARE := $(PYTHON) tools/prepare_environment.py
 PYTEST := .venv/bin/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal $(PYTEST_FLAGS)
 CXX_FILES = $(shell find examples generator runtime tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: demo test test-gpu bench lint format fuzz generator test-tools lint-tools
+.PHONY: demo test test-gpu bench lint format fuzz generator test-tools lint-tools has-clang-format has-clang-tidy
 
 demo: generator
 	.venv/bin/python examples/demo.py
@@ -29,16 +29,16 @@ test-gpu: generator
 bench: generator
 	.venv/bin/python benchmarks/run.py
 
-lint: lint-tools
+lint: has-clang-format has-clang-tidy lint-tools
 	clang-format --dry-run --Werror $(CXX_FILES)
-	ruff check
-	ruff format --check
-	mypy
+	.venv/bin/python -m ruff check
+	.venv/bin/python -m ruff format --check
+	.venv/bin/python -m mypy
 	.venv/bin/python tools/run_clang_tidy.py
 
-format: lint-tools
+format: has-clang-format lint-tools
 	clang-format -i $(CXX_FILES)
-	ruff format
+	.venv/bin/python -m ruff format
 
 fuzz: generator
 	cmake -S . -B build/fuzz -G Ninja -DOPFORGE_FUZZ=ON -DCMAKE_CXX_COMPILER=clang++
@@ -59,3 +59,6 @@ test-tools: generator
 
 lint-tools: test-tools
 	$(PREPARE) lint
+
+has-clang-format has-clang-tidy: has-%:
+	@command -v $* >/dev/null || { echo "$* is not on PATH; install it, as with apt-get install $*" >&2; exit 1; }
