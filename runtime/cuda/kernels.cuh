@@ -20,9 +20,3 @@
 #ifndef OPFORGE_INSTANCES_APART
 #include "sm90_gemm.cuh"
 #endif
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define OPFORGE_PROBE_BOUNDS __launch_bounds__(opforge::kThreadsOfSm90aProbe)
-#else
-#define OPFORGE_PROBE_BOUNDS
-#endif

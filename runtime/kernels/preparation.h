@@ -6,16 +6,19 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
-// A block copies a panel's worth, and each thread a chunk of 16 bytes.
+// Each thread copies a chunk of 16 bytes from one row, or from several of a large and dense matrix.
 constexpr int kLineChunks = kLineBytes / 16;
 constexpr int kRepackThreads = kPanelLines * kLineChunks;
+constexpr int kDenseRows = 2;  // where it is dense along K
+constexpr int kQuadRows = 4;   // where it is dense down the rows: one load brings an element of each
 
 struct RepackJob {
   Matrix source;
   Matrix destination;  // its rows are padded to 16 bytes, and nothing reads the padding
   int rows;
-  bool along_k;        // threads and blocks follow the source's denser axis
-  int width_shift;     // a block has 2 ** width_shift chunks of each of its rows
+  bool along_k;     // threads and blocks follow the source's denser axis
+  int width_shift;  // a block has 2 ** width_shift chunks of each of its rows
+  int thread_rows;
   Divisor fast_tiles;  // along the denser axis
   Divisor slow_tiles;
   Divisor inner_batches;
@@ -24,7 +27,7 @@ struct RepackJob {
 
 template <typename Bits>
 struct Repack {
-  using Bounds = BlockBounds<kRepackThreads, 2>;
+  using Bounds = BlockBounds<kRepackThreads, 4>;  // fewer leave memory idle
   RepackJob jobs[3];
   int k;
 };

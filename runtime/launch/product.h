@@ -1,52 +1,11 @@
 // Runs a product's plan on the GPU.
 #pragma once
 
-#include "../kernels/preparation.h"
 #include "main_kernel.h"
+#include "repack.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
-
-// Also points the plan at the copy.
-inline RepackJob make_repack_job(OperandPlan& operand, const Matrix& source, int rows, const GemmShape& shape,
-                                 int element_bytes, char* workspace) {
-  if (!operand.repacked) return {};
-  operand.matrix.data = workspace + operand.workspace_offset;
-  const int inner = shape.inner_batches_of(operand.matrix);
-  const int outer = shape.outer_batches_of(operand.matrix);
-  const bool along_k = source.column_stride <= source.row_stride || rows == 1;
-  const int chunks = ceil_div(static_cast<int>(shape.k), 16 / element_bytes);
-  // DRAM is fastest when a warp reads one row, but short rows would then leave too many threads idle.
-  const int width = along_k ? std::clamp(chunks / 4, smaller(chunks, kLineChunks), kWarpSize) : kLineChunks;
-  int width_shift = 0;
-  while (1 << width_shift < width) ++width_shift;
-  const int row_tiles = ceil_div(rows, kRepackThreads >> width_shift);
-  const int k_tiles = ceil_div(chunks, 1 << width_shift);
-  return {source,
-          operand.matrix,
-          rows,
-          along_k,
-          width_shift,
-          Divisor(along_k ? k_tiles : row_tiles),
-          Divisor(along_k ? row_tiles : k_tiles),
-          Divisor(inner),
-          outer * inner * row_tiles * k_tiles};
-}
-
-template <typename Product, typename Launcher>
-void launch_repack(const Launcher& launcher, GemmPlan& plan, const GemmProblem& problem, char* workspace) {
-  if constexpr (Product::kOnTensorCores) {
-    if (!plan.a.repacked && !plan.b.repacked && !plan.second_b.repacked) return;
-    constexpr int kBytes = sizeof(typename Product::A);
-    const GemmShape& shape = problem.shape;
-    const auto a_rows = static_cast<int>(rows_of_a(problem, ProductKind::of<Product>()));
-    const RepackJob a = make_repack_job(plan.a, problem.a, a_rows, shape, kBytes, workspace);
-    const RepackJob b = make_repack_job(plan.b, problem.b, shape.n, shape, kBytes, workspace);
-    const RepackJob second_b = make_repack_job(plan.second_b, problem.second_b, shape.n, shape, kBytes, workspace);
-    launcher.launch({a.blocks + b.blocks + second_b.blocks},
-                    Repack<Unsigned<kBytes>>{{a, b, second_b}, static_cast<int>(shape.k)});
-  }
-}
 
 template <typename Epilogue, typename Launcher>
 void launch_spans(const Launcher& launcher, const GemmProblem& problem, const GemmOutput<Epilogue>& output,

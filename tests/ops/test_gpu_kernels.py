@@ -61,6 +61,23 @@ def test_large_products_are_exact(gpu, family, shape):
             )
 
 
+@pytest.mark.parametrize("dtype", [int8, bfloat16, float32], ids=str)
+def test_large_operands_are_repacked_from_every_alignment(gpu, dtype):
+    """At these sizes a thread copies several rows. What lies between the rows must not reach a sum."""
+    m, n, k = 2001, 4004, 1027
+    op = gpu.dense.bmm_tf32 if dtype == float32 else gpu.mylib.gemm if dtype == int8 else gpu.products.wide
+    batch = (2,) if dtype == float32 else ()
+    for skew in (0, 1, 4):
+        memory = [
+            torch.full((*batch, *shape), 99 if dtype == int8 else torch.nan, device="cuda").to(dtype)
+            for shape in ((m, k + 4), (k + 1, n + 4))
+        ]
+        a, b = memory[0][..., skew : skew + k], memory[1][..., :k, skew : skew + n]
+        for operand in (a, b):
+            operand.copy_(gpu.whole(dtype, *operand.shape))
+        assert torch.equal(op(a, b).double(), a.double() @ b.double()), skew
+
+
 @pytest.mark.parametrize("shape", [(2100, 2064, 272), (300, 3856, 1040)], ids=str)
 def test_large_products_with_vectors_and_narrow_results(gpu, family, shape):
     m, n, k = shape
