@@ -1,6 +1,7 @@
 // One call of an op, from its arguments to the problems that kernels solve. Every adapter builds on this.
 #pragma once
 
+#include "call_key.h"
 #include "conv_layout.h"
 #include "scalars.h"
 #include "slicing.h"
@@ -48,6 +49,7 @@ inline constexpr bool kListsResults<Epilogue, std::void_t<typename Epilogue::Res
 //   allocate(sizes, strides, dtype)     a result
 //   claim(name, tensor)                 the address to write, once every check has passed
 //   solve(epilogue, problem)            runs the kernels
+//   replay_or(make_key, work)           repeats the launches of a call with that key, or else calls work(a backend)
 template <typename Backend>
 class CallOn {
  public:
@@ -68,8 +70,14 @@ class CallOn {
   // A tensor, or a tuple of them.
   template <typename Epilogue>
   auto compute(const Epilogue& epilogue, double pad_value = 0) const {
-    auto results = make_results<Epilogue>([&](const auto& problem) { backend_.solve(epilogue, problem); }, pad_value);
-    return unless_single(std::move(results));
+    return unless_single(with_results<Epilogue>([&](const TensorView* outs) {
+      backend_.replay_or([&] { return key_of(epilogue, pad_value, outs); },
+                         [&](const Backend& backend) {
+                           for_each_problem<Epilogue>(
+                               outs, pad_value, [&] { return outs[0].data; },
+                               [&](const auto& problem) { backend.solve(epilogue, problem); });
+                         });
+    }));
   }
 
   template <typename Epilogue>
@@ -83,8 +91,11 @@ class CallOn {
 
   // Allocates a tuple of the results, and hands their problems to `solve`.
   template <typename Epilogue, typename Solve>
-  auto make_results(const Solve& solve, double pad_value = 0) const {
-    return make_results<Epilogue>(typename CountTo<kResultCount<Epilogue>>::Type{}, solve, pad_value);
+  auto make_results(const Solve& solve) const {
+    return with_results<Epilogue>([&](const TensorView* outs) {
+      for_each_problem<Epilogue>(
+          outs, /*pad_value=*/0, [&] { return outs[0].data; }, solve);
+    });
   }
 
   template <typename... Each>
@@ -99,8 +110,13 @@ class CallOn {
  private:
   const Definition& definition() const { return *match_.definition; }
 
-  template <typename Epilogue, typename Solve, int... kResult>
-  auto make_results(Indices<kResult...> /*results*/, const Solve& solve, double pad_value) const {
+  template <typename Epilogue, typename Fill>
+  auto with_results(const Fill& fill) const {
+    return with_results(typename CountTo<kResultCount<Epilogue>>::Type{}, fill);
+  }
+
+  template <typename Fill, int... kResult>
+  auto with_results(Indices<kResult...> /*results*/, const Fill& fill) const {
     const auto make = [&](int result) {
       const Extents sizes = match_.shapes.result_sizes(result);
       return backend_.allocate(sizes, dense_strides(sizes, wants_channels_last(sizes.size())),
@@ -108,9 +124,21 @@ class CallOn {
     };
     std::tuple results{make(kResult)...};
     const TensorView views[] = {Backend::describe(std::get<kResult>(results)).tensor...};
-    for_each_problem<Epilogue>(
-        views, pad_value, [&] { return views[0].data; }, solve);
+    fill(views);
     return results;
+  }
+
+  // The variant's address stands for the op and its dtypes, and the results' layouts follow from the arguments'.
+  template <typename Epilogue>
+  CallKey key_of(const Epilogue& epilogue, double pad_value, const TensorView* outs) const {
+    CallKey key;
+    key.add_address(match_.tuning);
+    key.add(device_);
+    key.add(bit_cast<int64_t>(pad_value));
+    if constexpr (!std::is_empty_v<Epilogue>) key.add_bytes(&epilogue, sizeof(epilogue));
+    for (size_t i = 0; i < definition().parameters.size(); ++i) key.add_argument(arguments_[i]);
+    for (int i = 0; i < kResultCount<Epilogue>; ++i) key.add_address(outs[i].data);
+    return key;
   }
 
   template <typename Epilogue, typename Claim, typename Solve>

@@ -9,9 +9,12 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
+class Recording;
+
 class GpuContext {
  public:
-  GpuContext(int device, void* stream, const Tuning& tuning) : device_(device), stream_(stream), tuning_(tuning) {}
+  GpuContext(int device, void* stream, const Tuning& tuning, Recording* recording = nullptr)
+      : device_(device), stream_(stream), tuning_(tuning), recording_(recording) {}
   GpuContext(const GpuContext&) = delete;
   GpuContext& operator=(const GpuContext&) = delete;
   virtual ~GpuContext() = default;
@@ -19,6 +22,7 @@ class GpuContext {
   int device() const { return device_; }
   void* stream() const { return stream_; }
   const Tuning& tuning() const { return tuning_; }
+  Recording* recording() const { return recording_; }  // null unless the call's launches are to be kept
 
   // At least 256-byte aligned, and valid for work put on the stream before the next request.
   virtual void* workspace(size_t bytes) = 0;
@@ -28,6 +32,7 @@ class GpuContext {
   int device_;
   void* stream_;
   const Tuning& tuning_;
+  Recording* recording_;
 };
 
 template <typename Epilogue, typename Problem>

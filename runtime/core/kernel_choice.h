@@ -111,19 +111,21 @@ constexpr bool starts_early(const GemmShape& shape, const KernelChoice& kernel) 
   return kernel.family == Family::kSm90 || shape.k / kernel.splits <= most / kernel.tile.area();
 }
 
+constexpr const char* kFamilyVariable = "OPFORGE_KERNELS";
+
 inline std::optional<Family> parse_family(const char* name) {
   const std::string_view text = name == nullptr ? "" : name;
   if (text.empty()) return std::nullopt;
   for (const Family family : {Family::kSm90, Family::kSm80, Family::kSimt}) {
     if (text == kFamilyNames[static_cast<int>(family)]) return family;
   }
-  fail({"OPFORGE_KERNELS must be sm90, sm80 or simt, got '", text, "'"});
+  fail({kFamilyVariable, " must be sm90, sm80 or simt, got '", text, "'"});
 }
 
 inline Family usable_family(const Gpu& gpu) {
   const Family family = gpu.forced_family.value_or(gpu.best_family);
   if (family < gpu.best_family) {
-    fail({"OPFORGE_KERNELS asks for a kernel family that this GPU, or this build for it, does not have"});
+    fail({kFamilyVariable, " asks for a kernel family that this GPU, or this build for it, does not have"});
   }
   return family;
 }

@@ -1,16 +1,13 @@
 // Launches the kernels that CUDA's runtime has loaded. An op's .cu file includes this, and instantiates run_on_gpu.
 #pragma once
 
-#include "../core/context.h"
-#include "../core/mismatch.h"
+#include "../core/replay.h"
 #include "../launch/start.h"
+#include "devices.cuh"
 #include "kernels.cuh"
-
-#include <cuda_runtime.h>
 
 #include <atomic>
 #include <iterator>
-#include <mutex>
 
 // `opforge.load` compiles an op's file once for each of its dtype combinations, side by side.
 #ifdef OPFORGE_ONLY_VARIANT
@@ -43,139 +40,57 @@ const void* find_kernel(const Kernel<Epilogue, Tile...>& arguments) {
 }
 #endif
 
-template <int = 0>
-__global__ void OPFORGE_PROBE_BOUNDS probe() {}
-
-constexpr int kMaxDevices = 64;
-
-inline int driver_version() {
-  int version = 0;
-  cudaDriverGetVersion(&version);
-  return version;
-}
-
-inline void check_cuda(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // or PyTorch's next check would report it again
-  if (status == cudaErrorInsufficientDriver) fail({explain_old_driver(CUDART_VERSION, driver_version())});
-  fail({"CUDA failed to ", action, ": ", cudaGetErrorString(status)});
-}
-
-// Found through the runtime, so that a library loads on a machine with no driver.
-template <typename Function>
-void find_driver_function(Function& function, const char* name) {
-  void* address = nullptr;
-  cudaDriverEntryPointQueryResult found;
-#if CUDART_VERSION >= 12050
-  check_cuda(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, &found), "reach the driver");
-#else
-  check_cuda(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, &found), "reach the driver");
-#endif
-  if (address == nullptr) fail({"the CUDA driver has no ", name, "; it must support CUDA 12.0"});
-  function = reinterpret_cast<Function>(address);
-}
-
-inline Probe load_probe(int capability) {
-  cudaFuncAttributes code = {};
-  const cudaError_t status = cudaFuncGetAttributes(&code, probe<>);
-  if (status != cudaSuccess) cudaGetLastError();
-  if (status == cudaErrorUnsupportedPtxVersion) fail({explain_new_ptx(capability, CUDART_VERSION, driver_version())});
-  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
-    std::vector<int> built;
-    for (const int architecture : {__CUDA_ARCH_LIST__}) {
-      if (built.empty() || built.back() != architecture / 10) built.push_back(architecture / 10);
-    }
-    fail({explain_missing_code(capability, built)});
-  }
-  check_cuda(status, "load the kernels");
-  return {code.maxThreadsPerBlock, code.ptxVersion};
-}
-
-[[gnu::cold]] inline Device examine_device(int index) {
-  const auto attribute = [&](cudaDeviceAttr which) {
-    int value = 0;
-    check_cuda(cudaDeviceGetAttribute(&value, which, index), "query the GPU");
-    return value;
-  };
-  const int capability =
-      10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
-  Device device(capability, attribute(cudaDevAttrMultiProcessorCount), load_probe(capability));
-  if (device.gpu.best_family == Family::kSm90) {
-    find_driver_function(device.encode_tiled, "cuTensorMapEncodeTiled");
-    find_driver_function(device.encode_im2col, "cuTensorMapEncodeIm2col");
-  }
-  return device;
-}
-
-// A launch through the driver costs the host much less than one through the runtime.
-struct Driver {
-  decltype(&cuLaunchKernelEx) launch;
-  decltype(&cuCtxGetId) identify_context;
-  decltype(&cuGetErrorString) explain;
-
-  static const Driver& get() {
-    static const Driver driver = [] {
-      Driver found = {};
-      find_driver_function(found.launch, "cuLaunchKernelEx");
-      find_driver_function(found.identify_context, "cuCtxGetId");
-      find_driver_function(found.explain, "cuGetErrorString");
-      return found;
-    }();
-    return driver;
-  }
-};
-
-// No two of a process's contexts have the same, even after a reset.
-using ContextId = unsigned long long;
-constexpr ContextId kNoContext = ~ContextId{0};
-
-inline ContextId current_context_id() {
-  ContextId id = 0;
-  return Driver::get().identify_context(nullptr, &id) == CUDA_SUCCESS ? id : kNoContext;
-}
-
-struct Selection {
-  int index = -1;
-  ContextId context = kNoContext;
-  const Device* device = nullptr;
-};
-
-inline Selection select_device(int index) {
-  static thread_local Selection latest;
-  if (latest.index == index && latest.context == current_context_id()) return latest;
-
-  static std::mutex mutex;
-  static std::optional<Device> known[kMaxDevices];
-  if (index >= kMaxDevices) fail({"GPUs numbered ", std::to_string(kMaxDevices), " and above are not supported"});
-  // The device is current already, but a new thread has no context until it asks; the driver's calls need one.
-  check_cuda(cudaSetDevice(index), "select the GPU");
-  const std::lock_guard<std::mutex> lock(mutex);
-  if (!known[index]) known[index] = examine_device(index);
-  return latest = {index, current_context_id(), &*known[index]};
-}
-
-// One kernel on one device.
+// One kernel, on each device that has run it.
 class LoadedKernel {
  public:
-  CUfunction function_in(ContextId context, const void* symbol, int shared_bytes) {
-    if (context_.load(std::memory_order_acquire) != context) load(context, symbol, shared_bytes);
-    return function_.load(std::memory_order_relaxed);
+  LoadedKernel(const void* symbol, int shared_bytes) : symbol_(symbol), shared_bytes_(shared_bytes) {}
+
+  void start(const KernelStart& launch, const void* arguments, const Selection& selection, void* stream) {
+    Loaded& loaded = on_device_[selection.index];
+    if (loaded.context.load(std::memory_order_acquire) != selection.context) load(loaded, selection.context);
+    const Driver& driver = Driver::get();
+    const CUresult status = launch.run(driver.launch, loaded.function, arguments, *selection.device, stream);
+    if (status == CUDA_SUCCESS) return;
+    const char* reason = nullptr;
+    driver.explain(status, &reason);
+    fail({"CUDA failed to launch a kernel: ", reason == nullptr ? "an unknown error" : reason});
   }
 
  private:
-  [[gnu::cold]] void load(ContextId context, const void* symbol, int shared_bytes) {
-    if (shared_bytes > kPlainSharedBytes) {
-      check_cuda(cudaFuncSetAttribute(symbol, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+  struct Loaded {
+    std::atomic<ContextId> context{kNoContext};
+    std::atomic<CUfunction> function{nullptr};
+  };
+
+  [[gnu::cold]] void load(Loaded& loaded, ContextId context) const {
+    if (shared_bytes_ > kPlainSharedBytes) {
+      check_cuda(cudaFuncSetAttribute(symbol_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
                  "reserve shared memory");
     }
     CUfunction function = nullptr;
-    check_cuda(cudaGetFuncBySymbol(&function, symbol), "load a kernel");
-    function_ = function;
-    context_ = context;
+    check_cuda(cudaGetFuncBySymbol(&function, symbol_), "load a kernel");
+    loaded.function = function;
+    loaded.context = context;
   }
 
-  std::atomic<ContextId> context_{kNoContext};
-  std::atomic<CUfunction> function_{nullptr};
+  const void* symbol_;
+  int shared_bytes_;
+  Loaded on_device_[kMaxDevices];
+};
+
+class RuntimeLaunch final : public RecordedLaunch {
+ public:
+  RuntimeLaunch(LoadedKernel& kernel, const KernelStart& launch, std::string_view arguments)
+      : kernel_(kernel), launch_(launch), arguments_(arguments) {}
+
+  void repeat(GpuContext& context) const override {
+    kernel_.start(launch_, arguments_.data(), select_device(context.device()), context.stream());
+  }
+
+ private:
+  LoadedKernel& kernel_;
+  KernelStart launch_;
+  std::string arguments_;
 };
 
 class RuntimeLauncher {
@@ -187,19 +102,15 @@ class RuntimeLauncher {
 
   template <typename Kernel>
   void launch(const Grid& grid, const Kernel& arguments) const {
-    static LoadedKernel loaded[kMaxDevices];
-    start({grid, arguments}, loaded[selection_.index].function_in(selection_.context, find_kernel(arguments),
-                                                                  Kernel::Bounds::kSharedBytes));
+    static LoadedKernel kernel(find_kernel(arguments), Kernel::Bounds::kSharedBytes);
+    start(kernel, KernelStart::of<Kernel>(grid), {reinterpret_cast<const char*>(&arguments), sizeof(arguments)});
   }
 
  private:
-  void start(const KernelStart& kernel, CUfunction function) const {
-    const Driver& driver = Driver::get();
-    const CUresult status = kernel.run(driver.launch, function, device(), context_.stream());
-    if (status == CUDA_SUCCESS) return;
-    const char* reason = nullptr;
-    driver.explain(status, &reason);
-    fail({"CUDA failed to launch a kernel: ", reason == nullptr ? "an unknown error" : reason});
+  void start(LoadedKernel& kernel, const KernelStart& launch, std::string_view arguments) const {
+    kernel.start(launch, arguments.data(), selection_, context_.stream());
+    if (Recording* recording = context_.recording())
+      recording->note_launch(std::make_unique<RuntimeLaunch>(kernel, launch, arguments));
   }
 
   GpuContext& context_;

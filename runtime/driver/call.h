@@ -65,7 +65,8 @@ class DriverLauncher {
   void launch(const Grid& grid, const Kernel& arguments) const {
     static_assert(kEntry<Kernel> != nullptr, "the export's list of entries is out of date; export again");
     CUfunction function = module_.function(kEntry<Kernel>, Kernel::Bounds::kSharedBytes);
-    check(KernelStart(grid, arguments).run(cuLaunchKernelEx, function, device(), context_.stream()), "launch a kernel");
+    check(KernelStart::of<Kernel>(grid).run(cuLaunchKernelEx, function, &arguments, device(), context_.stream()),
+          "launch a kernel");
   }
 
  private:
@@ -99,6 +100,12 @@ class DriverBackend {
   void solve(const Epilogue& epilogue, const Problem& problem) const {
     DriverContext context(stream_, tuning_);
     launch(DriverLauncher(module_, context), epilogue, problem);
+  }
+
+  // It keeps no launches: a module may be unloaded.
+  template <typename MakeKey, typename Work>
+  void replay_or(const MakeKey& /*make_key*/, const Work& work) const {
+    work(*this);
   }
 
  private:

@@ -15,7 +15,7 @@ namespace detail {
 inline Gpu gpu_for(const ProductKind& kind, const Device& device, GpuContext& context) {
   static std::atomic<bool> warned;
   Gpu gpu = device.gpu;
-  gpu.forced_family = parse_family(std::getenv("OPFORGE_KERNELS"));
+  gpu.forced_family = parse_family(std::getenv(kFamilyVariable));
   if (kind.on_tensor_cores && device.lacks_sm90a_build && !gpu.forced_family && !warned.exchange(true)) {
     context.warn(
         "this build has no sm_90a code, so a Hopper GPU runs the slower sm80 kernels; "

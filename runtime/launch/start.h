@@ -8,13 +8,13 @@ namespace opforge OPFORGE_HIDDEN {
 class KernelStart {
  public:
   template <typename Kernel>
-  KernelStart(const Grid& grid, const Kernel& arguments)
-      : grid_(grid),
-        threads_(grid.threads.value_or(Kernel::Bounds::kThreads)),
-        shared_bytes_(grid.shared_bytes.value_or(Kernel::Bounds::kSharedBytes)),
-        arguments_(&arguments) {}
+  static KernelStart of(const Grid& grid) {
+    return {grid, grid.threads.value_or(Kernel::Bounds::kThreads),
+            grid.shared_bytes.value_or(Kernel::Bounds::kSharedBytes)};
+  }
 
-  CUresult run(decltype(&cuLaunchKernelEx) launch, CUfunction function, const Device& device, void* stream) const {
+  CUresult run(decltype(&cuLaunchKernelEx) launch, CUfunction function, const void* arguments, const Device& device,
+               void* stream) const {
     CUlaunchAttribute attributes[2] = {};
     CUlaunchConfig config = {static_cast<unsigned>(grid_.blocks),
                              static_cast<unsigned>(grid_.rows),
@@ -34,15 +34,17 @@ class KernelStart {
       attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
       attributes[config.numAttrs++].value.clusterDim = {static_cast<unsigned>(grid_.cluster), 1, 1};
     }
-    void* parameters[] = {const_cast<void*>(arguments_)};
+    void* parameters[] = {const_cast<void*>(arguments)};
     return launch(&config, function, parameters, nullptr);
   }
 
  private:
-  const Grid& grid_;
+  KernelStart(const Grid& grid, int threads, int shared_bytes)
+      : grid_(grid), threads_(threads), shared_bytes_(shared_bytes) {}
+
+  Grid grid_;
   unsigned threads_;
   unsigned shared_bytes_;
-  const void* arguments_;
 };
 
 }  // namespace opforge

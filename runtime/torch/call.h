@@ -2,12 +2,13 @@
 #pragma once
 
 #include "../core/call_list.h"
-#include "../core/context.h"
+#include "../core/replay.h"
 #include "../cpu/convolution.h"
 #include "../cpu/elementwise.h"
 #include "../cpu/product.h"
 #include "../cpu/rows.h"
 
+#include <cstdlib>
 #include <memory>
 #include <optional>
 
@@ -21,12 +22,14 @@ inline Argument to_argument(const std::optional<Tensor>& tensor) {
 // Workspace comes from PyTorch's allocator for each call, so streams and CUDA graphs never share any.
 class TorchGpuContext final : public GpuContext {
  public:
-  TorchGpuContext(int device, const Tuning& tuning)
-      : GpuContext(device, current_stream(device), tuning), guard_(device) {}
+  TorchGpuContext(int device, const Tuning& tuning, Recording* recording = nullptr)
+      : GpuContext(device, current_stream(device), tuning, recording), guard_(device) {}
 
   void* workspace(size_t bytes) override {
     workspace_ = allocate({static_cast<int64_t>(bytes)}, {1}, ScalarType::Byte, device());
-    return workspace_->mutable_data_ptr();
+    void* address = workspace_->mutable_data_ptr();
+    if (recording() != nullptr) recording()->note_workspace(bytes, address);
+    return address;
   }
 
   void warn(const char* message) override { warn_user(message); }
@@ -35,13 +38,19 @@ class TorchGpuContext final : public GpuContext {
   DeviceGuard guard_;
   std::optional<Tensor> workspace_;
 };
+
+inline ReplayMemory& replays_of_thread() {
+  static thread_local ReplayMemory memory;
+  return memory;
+}
 #endif
 
 class TorchBackend {
  public:
   using Tensor = opforge::Tensor;
 
-  TorchBackend(int device, const Tuning& tuning) : device_(device), tuning_(tuning) {}
+  TorchBackend(int device, const Tuning& tuning, Recording* recording = nullptr)
+      : device_(device), tuning_(tuning), recording_(recording) {}
 
   static Argument describe(const Tensor& tensor) { return to_argument(tensor); }
 
@@ -60,14 +69,32 @@ class TorchBackend {
 #ifdef OPFORGE_CPU_ONLY
     fail({"this build has CPU kernels only; build again with nvcc at hand, and a GPU or TORCH_CUDA_ARCH_LIST"});
 #else
-    TorchGpuContext context(device_, tuning_);
+    TorchGpuContext context(device_, tuning_, recording_);
     run_on_gpu(epilogue, problem, context);
 #endif
+  }
+
+  template <typename MakeKey, typename Work>
+  void replay_or([[maybe_unused]] const MakeKey& make_key, const Work& work) const {
+#ifndef OPFORGE_CPU_ONLY
+    if (device_ != kCpuDevice && referee == nullptr) {
+      CallKey key = make_key();
+      if (const char* family = std::getenv(kFamilyVariable)) key.add_bytes(family, std::strlen(family));
+      const auto replay = [&](const Recording& recording) {
+        TorchGpuContext context(device_, tuning_);
+        return recording.replay(context);
+      };
+      return replays_of_thread().run(key, replay,
+                                     [&](Recording* recording) { work(TorchBackend(device_, tuning_, recording)); });
+    }
+#endif
+    work(*this);
   }
 
  private:
   int device_;
   const Tuning& tuning_;
+  [[maybe_unused]] Recording* recording_;
 };
 
 using Call = CallOn<TorchBackend>;
