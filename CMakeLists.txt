@@ -20,7 +20,7 @@ if(OPFORGE_FUZZ)
 endif()
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
-     templates/*.in runtime/*.h runtime/*.cuh python/opforge/_support/*.py)
+     templates/*.in runtime/*.h runtime/*.cuh runtime/*.cpp python/opforge/_support/*.py)
 list(JOIN embedded "|" embedded_argument)
 add_custom_command(
   OUTPUT embedded.cpp

@@ -121,7 +121,7 @@ def tables(chosen: list[str], *, quick: bool) -> Iterator[Table]:
             prepare = functools.partial(prepare_product, case, compiles=not quick or group in case.compiled_groups)
             yield Table(case.name, group, case.peer_name, WORKLOADS[case.suite][group], prepare)
     for one in (one for one in CONVOLUTIONS if one.name in chosen):
-        for group in one.groups:
+        for group in one.workloads:
             prepare = functools.partial(prepare_convolution, one, compiles=not quick)
             yield Table(one.name, group, "cuDNN in float16", WORKLOADS["conv2d"][group], prepare)
     for name, (case, count) in RANDOM_PRODUCTS.items():

@@ -49,7 +49,7 @@ class Pass:
     op: str
     tensors: Callable[[Mapping[str, Tensor]], dict[str, Any]]
     peer: Callable[..., Any]
-    groups: tuple[str, ...] = ("resnet", "rgb", "unet", "narrow", "resnext", "depthwise")
+    workloads: tuple[str, ...] = ("resnet", "rgb", "unet", "narrow", "resnext", "depthwise")
 
     def arguments(self, layer: Layer, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
         return self.tensors(tensors) | layer.settings

@@ -34,7 +34,8 @@ def commands() -> list[list[str]]:
         generate = ["generate", str(ROOT / "ops" / "mylib.op"), "-o", str(project), "--binding", binding]
         subprocess.run([sys.executable, "-m", "opforge", *generate], check=True)
         runs.append([str(project / "mylib.cpp"), "--", "-std=c++17", "-DOPFORGE_CPU_ONLY", *includes])
-    runs.append([str(ROOT / "examples/libtorch/call_gemm.cpp"), "--", "-std=c++17", *includes])
+    for source in ("examples/libtorch/call_gemm.cpp", "runtime/torch/shortcuts.cpp"):
+        runs.append([str(ROOT / source), "--", "-std=c++17", *includes])
     return [["clang-tidy", "--quiet", *run] for run in runs + export_commands()]
 
 

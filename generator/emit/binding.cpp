@@ -2,9 +2,9 @@
 
 #include "emit/code.h"
 #include "emit/convolution.h"
-#include "emit/layout.h"
 #include "emit/names.h"
 #include "emit/schema.h"
+#include "emit/templates.h"
 
 namespace opforge::gen {
 namespace {

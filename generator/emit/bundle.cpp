@@ -2,9 +2,10 @@
 
 #include "check/kernels.h"
 #include "check/library.h"
-#include "emit/layout.h"
+#include "emit/embedded.h"
 #include "emit/names.h"
 #include "emit/schema.h"
+#include "emit/templates.h"
 
 namespace opforge::gen {
 namespace {
@@ -69,7 +70,7 @@ std::string bundle(const Library& library, const std::vector<PlannedOp>& planned
   const Strings units = binding == Binding::kDriver ? Strings{} : add_units(library, planned, files, binding);
   const std::string shortcuts = "libtorch-shortcuts.cpp";
   const bool has_shortcuts = binding != Binding::kDriver && !is_derived_library(library.name);
-  if (has_shortcuts) files[shortcuts] = fill("shortcuts.cpp", {});
+  if (has_shortcuts) files[shortcuts] = embedded_text("runtime/torch/shortcuts.cpp");
   const auto object = [](const std::map<std::string, std::string>& texts) {
     Strings entries;
     for (const auto& [key, text] : texts) entries.push_back(cat(quote(key), ": ", quote(text)));

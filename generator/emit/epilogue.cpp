@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "emit/code.h"
-#include "emit/layout.h"
 #include "emit/names.h"
 #include "emit/schema.h"
+#include "emit/templates.h"
 #include "syntax/lexer.h"
 
 namespace opforge::gen {

@@ -1,7 +1,7 @@
 #include "emit/export.h"
 
-#include "emit/layout.h"
 #include "emit/names.h"
+#include "emit/templates.h"
 
 namespace opforge::gen {
 namespace {

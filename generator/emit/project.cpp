@@ -2,10 +2,10 @@
 
 #include "check/library.h"
 #include "emit/embedded.h"
-#include "emit/layout.h"
 #include "emit/names.h"
 #include "emit/python.h"
 #include "emit/schema.h"
+#include "emit/templates.h"
 
 namespace opforge::gen {
 namespace {
@@ -37,8 +37,10 @@ std::string emit_kernel(const Library& library, const PlannedOp& planned) {
 // Whether the binding has any use for a file of runtime/.
 bool is_needed(std::string_view path, Binding binding) {
   const auto is_in = [&](std::string_view place) { return path.starts_with(cat("runtime/", place)); };
-  if (binding == Binding::kDriver) return is_in("") && !is_in("torch/") && !is_in("cpu/") && !is_in("cuda/launcher");
-  return is_in("") && !is_in("driver/") && !is_in(binding == Binding::kStable ? "torch/libtorch.h" : "torch/stable.h");
+  if (!is_in("") || is_in("torch/shortcuts.cpp")) return false;  // that is for a bundle alone
+  if (binding == Binding::kDriver)
+    return !is_in("torch/") && !is_in("cpu/") && !is_in("cuda/launcher.cuh") && !is_in("cuda/devices.cuh");
+  return !is_in("driver/") && !is_in(binding == Binding::kStable ? "torch/libtorch.h" : "torch/stable.h");
 }
 
 void add_epilogues(Files& files, const Library& library, const std::vector<PlannedOp>& ops,

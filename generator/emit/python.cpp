@@ -4,9 +4,9 @@
 
 #include "derive/chain.h"
 #include "emit/convolution.h"
-#include "emit/layout.h"
 #include "emit/schema.h"
 #include "emit/tables.h"
+#include "emit/templates.h"
 
 namespace opforge::gen {
 namespace {

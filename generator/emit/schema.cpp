@@ -1,6 +1,6 @@
 #include "emit/schema.h"
 
-#include "emit/layout.h"
+#include "emit/templates.h"
 
 namespace opforge::gen {
 namespace {

@@ -1,6 +1,6 @@
 #include "emit/tables.h"
 
-#include "emit/layout.h"
+#include "emit/templates.h"
 #include "plan/partitions.h"
 
 namespace opforge::gen {

@@ -152,7 +152,7 @@ OPFORGE_DEVICE void multiply_untransposed(Accumulator* sums, const Consumer<Epil
                                           StepRange& range) {
   using Product = typename Epilogue::Product;
   constexpr int kNarrower = kColumns - kFineWidthStep;
-  if constexpr ((kHasFineWidths<Product> || kFlips<Epilogue, Tile>)&&is_fine_width(kNarrower)) {
+  if constexpr (is_fine_width(kNarrower) && (kHasFineWidths<Product> || kFlips<Epilogue, Tile>)) {
     if (consumer.multiplied_columns() <= kNarrower) return multiply_untransposed<kNarrower>(sums, consumer, range);
   }
 

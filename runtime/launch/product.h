@@ -43,7 +43,7 @@ template <typename Epilogue, typename... In>
 bool may_flip(InputList<In...> /*inputs*/, const GemmOutput<Epilogue>& output) {
   [[maybe_unused]] const Matrix* input = output.inputs;
   return sm90::kCanFlip<Epilogue> && output.results[0].column_stride == 1 &&
-         ((input++->data == nullptr || !kIsPerElement<In>)&&...);
+         !(... || (input++->data != nullptr && kIsPerElement<In>));
 }
 
 // The first operand, as each family's kernel takes it.

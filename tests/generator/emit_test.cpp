@@ -1,6 +1,6 @@
 #include "catch.h"
-#include "emit/layout.h"
 #include "emit/schema.h"
+#include "emit/templates.h"
 #include "generator/support.h"
 
 namespace opforge::gen {

@@ -1,4 +1,4 @@
-#include "emit/layout.h"
+#include "emit/templates.h"
 
 #include <algorithm>
 #include <limits>
@@ -67,11 +67,7 @@ std::string substitute(std::string_view pattern, const Fields& fields) {
 }
 
 std::string fill(std::string_view template_name, const Fields& fields) {
-  const std::string path = cat("templates/", template_name, ".in");
-  for (const EmbeddedFile& file : embedded_files()) {
-    if (file.path == path) return substitute(file.text, fields);
-  }
-  throw std::logic_error("no template " + path);
+  return substitute(embedded_text(cat("templates/", template_name, ".in")), fields);
 }
 
 std::string fold(const std::string& line, size_t indent, std::string_view continuation) {
