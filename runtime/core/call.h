@@ -135,7 +135,7 @@ class CallOn {
     key.add_address(match_.tuning);
     key.add(device_);
     key.add(bit_cast<int64_t>(pad_value));
-    if constexpr (!std::is_empty_v<Epilogue>) key.add_bytes(&epilogue, sizeof(epilogue));
+    if constexpr (!std::is_empty_v<Epilogue>) key.add_object(epilogue);
     for (size_t i = 0; i < definition().parameters.size(); ++i) key.add_argument(arguments_[i]);
     for (int i = 0; i < kResultCount<Epilogue>; ++i) key.add_address(outs[i].data);
     return key;

@@ -25,6 +25,15 @@ class CallKey {
     }
   }
 
+  // Its padding could only make equal objects seem different.
+  template <typename Object>
+  void add_object(Object object) {
+#if __GNUC__ >= 11 && !defined(__clang__)
+    __builtin_clear_padding(&object);
+#endif
+    add_bytes(&object, sizeof(object));
+  }
+
   void add_argument(const Argument& argument) {
     const TensorView& tensor = argument.tensor;
     add(argument.present ? tensor.rank : -1);

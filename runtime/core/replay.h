@@ -32,7 +32,8 @@ class Recording {
     if (is_whole_) launches_.push_back(std::move(launch));
   }
 
-  bool stands_for(const CallKey& key) const { return is_whole_ && key_ == key; }
+  const CallKey& key() const { return key_; }
+  bool is_whole() const { return is_whole_; }
 
   // Launches nothing, and says so, if the workspace lies elsewhere this time.
   bool replay(GpuContext& context) const {
@@ -59,8 +60,10 @@ class ReplayMemory {
     Slot& slot = slots_[key.hash() >> (64 - kSlotBits)];
     // Recording takes time too, which a call that comes only once should not pay.
     const bool has_recurred = std::exchange(slot.latest_hash, key.hash()) == key.hash();
-    if (slot.recording != nullptr && slot.recording->stands_for(key) && replay(*slot.recording)) return;
-    auto recording = has_recurred ? std::make_unique<Recording>(key) : nullptr;
+    const Recording* known = slot.recording != nullptr && slot.recording->key() == key ? slot.recording.get() : nullptr;
+    if (known != nullptr && known->is_whole() && replay(*known)) return;
+    const bool may_pay = has_recurred && (known == nullptr || known->is_whole());
+    auto recording = may_pay ? std::make_unique<Recording>(key) : nullptr;
     work(recording.get());
     if (recording != nullptr) slot.recording = std::move(recording);
   }

@@ -61,8 +61,9 @@ ops.conv.conv2d_input(image.shape, filters, random(float16, 4, 72, 5, 5), 2)  # 
 for m, n, k in [*with_many_tiles((2100, 2064, 16), (1100, 1552, 144)), (77, 144, 2320), (67, 131, 259), (3, 10, 4098)]:
     vectors = random(float32, m, 1), random(float32, n), random(bfloat16, n)
     ops.quantised.linear_w8a8(random(int8, m, k), random(int8, n, k), *vectors)
-for m, n, k in with_many_tiles((4001, 16, 1027), (16, 4004, 1027)):  # repacked several rows to a thread
-    ops.mylib.gemm(random(int8, m, k), random(int8, k, n))
+for dtype in with_many_tiles(int8, bfloat16):  # repacked several rows to a thread
+    ops.mylib.gemm(random(dtype, 4000, 1027), random(dtype, 1027, 16))
+    ops.mylib.gemm(random(dtype, 16, 1027), random(dtype, 1027, 4204))
 for m, n, k in [(72, 136, 200), (33, 35, 37)]:
     ops.quantised.linear_fp8(
         random(float8_e4m3fn, m, k), random(float8_e4m3fn, n, k), random(float32, m, 1), random(float32, n)

@@ -62,7 +62,7 @@ def test_large_products_are_exact(gpu, family, shape):
 
 
 @pytest.mark.parametrize("dtype", [int8, bfloat16, float32], ids=str)
-def test_large_operands_are_repacked_from_every_alignment(gpu, dtype):
+def test_large_operands_are_repacked_from_every_alignment(gpu, family, dtype):
     """At these sizes a thread copies several rows. What lies between the rows must not reach a sum."""
     m, n, k = 2001, 4004, 1027
     op = gpu.dense.bmm_tf32 if dtype == float32 else gpu.mylib.gemm if dtype == int8 else gpu.products.wide

@@ -4,67 +4,105 @@ import functools
 
 import pytest
 import torch
+from opforge._generator import Description
+from opforge._loader import load_description
 from support import kernels_run_by
-from torch import bfloat16, float32, int8
+from torch import bfloat16, float16, int8, int32
+from torch.nn import functional
 
 TIMES = 4  # the third is the first to be replayed
 
 # One launch; a repack, in workspace; a split K, in workspace.
 SHAPES = [(128, 136, 64), (300, 264, 1031), (40, 72, 9000)]
 
+LOOKALIKES = b"""
+T = float16 | bfloat16
 
-def assert_always(call, expected):
-    for _ in range(TIMES):
-        assert torch.equal(call().cpu().double(), expected.cpu().double())
+def plus(x: T[N], by: float) -> float32:
+    return x + by
+
+def minus(x: T[N], by: float) -> float32:
+    return x - by
+
+def padded(x: float64[N, C, L], w: float64[K, C, S], fill: float) -> float64:
+    return conv1d(pad(x, (1, 1), value=fill), w)
+"""
+
+
+@pytest.fixture(scope="module")
+def lookalikes():
+    return load_description(Description("lookalikes", "lookalikes.op", LOOKALIKES), "stable")
+
+
+def run_cases(cases, changing):
+    """Runs each (call, reference) several times in a row. Nothing else allocates on the GPU, so addresses recur."""
+    addresses = set()
+    for call, reference in cases:
+        for _ in range(TIMES):
+            changing.copy_(torch.randint(-2, 3, changing.shape).to(changing.dtype))
+            result = call()
+            assert torch.equal(result.cpu().double(), reference().double())
+            addresses.add(result.data_ptr())
+            result.fill_(77)
+            del result
+    assert len(addresses) < TIMES or not changing.is_cuda, "no call recurred"
+
+
+def on_cpu(tensor):
+    return tensor.cpu().contiguous().double()
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_new_contents_scalars_and_views_count(on_gpu, shape):
+def test_new_contents_scalars_and_views_count(on, shape):
     m, n, k = shape
-    a, b, c = on_gpu.whole(int8, m + 1, k), on_gpu.whole(int8, n, k).T, on_gpu.whole(torch.int32, m, n)
-    for rows, alpha, addend in [
-        (a[:m], 1, c),
-        (a[:m], 2, c),
-        (a[:m], 2, None),
-        (a[1:], 2, c),
-        (a[:1].expand(m, k), 2, c),
-    ]:
-        for _ in range(2):
-            a.copy_(on_gpu.whole(int8, *a.shape))
-            expected = alpha * rows.double() @ b.double() + (0 if addend is None else addend)
-            assert_always(functools.partial(on_gpu.mylib.gemm, rows, b, addend, alpha), expected)
+    a, b, c = on.whole(int8, m + 1, k), on.whole(int8, n, k).T, on.whole(int32, m, n)
+
+    def case(view, addend, alpha):
+        return (
+            functools.partial(on.mylib.gemm, view(a), b, addend, alpha),
+            lambda: alpha * view(on_cpu(a)) @ on_cpu(b) + (0 if addend is None else on_cpu(addend)),
+        )
+
+    upper, lower, first = (lambda x: x[:m]), (lambda x: x[1:]), (lambda x: x[:1].expand(m, k))
+    run_cases([case(upper, c, 1), case(upper, c, 2), case(upper, None, 2), case(lower, c, 2), case(first, c, 2)], a)
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_the_same_memory_as_another_dtype_or_for_another_op(lookalikes, device):
+    x = torch.zeros(64, dtype=bfloat16, device=device)
+
+    def case(op, dtype, sign):
+        return functools.partial(op, x.view(dtype), 0.5), lambda: on_cpu(x.view(dtype)) + sign * 0.5
+
+    plus, minus = lookalikes.plus, lookalikes.minus
+    run_cases([case(plus, bfloat16, 1), case(minus, bfloat16, -1), case(minus, float16, -1)], x)
+
+
+def test_a_pad_value_counts(lookalikes, device):
+    x, w = (torch.ones(shape, dtype=torch.float64, device=device) for shape in ((2, 5, 9), (7, 5, 3)))
+
+    def case(fill):
+        return (
+            functools.partial(lookalikes.padded, x, w, fill),
+            lambda: functional.conv1d(functional.pad(x.cpu(), (1, 1), value=fill), w.cpu()),
+        )
+
+    run_cases([case(0.5), case(3.0)], x)
+
+
+@pytest.mark.parametrize("shape", SHAPES[1:], ids=str)
 def test_memory_that_was_workspace_is_left_alone(on_gpu, shape):
     m, n, k = shape
-    a, b = on_gpu.whole(bfloat16, m, k), on_gpu.whole(bfloat16, n, k).T
-    expected = a.double() @ b.double()
-    assert_always(lambda: on_gpu.products.wide(a, b), expected)
-    result = on_gpu.products.wide(a, b)
-    squatters = [torch.full((2**shift,), 7, dtype=int8, device="cuda") for shift in range(9, 22) for _ in range(8)]
+    a, b = on_gpu.whole(int8, m, k), on_gpu.whole(int8, n, k).T
+    cases = [(functools.partial(on_gpu.mylib.gemm, a, b), lambda: on_cpu(a) @ on_cpu(b))]
+    run_cases(cases, a)
+    result = on_gpu.mylib.gemm(a, b)
+    squatters = [torch.full((2**shift,), 7, dtype=int8, device="cuda") for shift in range(21, 8, -1) for _ in range(8)]
     del result
-    assert_always(lambda: on_gpu.products.wide(a, b), expected)
+    run_cases(cases, a)
     assert all((each == 7).all() for each in squatters)
 
 
-def test_the_same_memory_as_another_dtype_or_op(on_gpu):
-    x = on_gpu.random(bfloat16, 64, 64) / 8
-    for same in (x, x.view(torch.float16)):
-        for _ in range(TIMES):
-            on_gpu.check("pointwise.gelu", same)
-        for _ in range(TIMES):
-            on_gpu.check("rows.softmax", same)
-
-
-def test_a_pad_value_counts(on_gpu):
-    x, w = on_gpu.random(torch.uint8, 2, 5, 9, 9), on_gpu.random(int8, 7, 5, 3, 3)
-    for zero_point in (128, 3):
-        expected = on_gpu.windows.zero_point(x.cpu(), w.cpu(), zero_point)
-        assert_always(functools.partial(on_gpu.windows.zero_point, x, w, zero_point), expected)
-
-
-def test_forcing_a_family_counts(on_gpu, monkeypatch):
+def test_forcing_a_family_counts(on_gpu, monkeypatch, mma_sync):
     a = on_gpu.random(bfloat16, 512, 512)
     for forced in ("", "simt", ""):
         monkeypatch.setenv("OPFORGE_KERNELS", forced)
@@ -74,13 +112,11 @@ def test_forcing_a_family_counts(on_gpu, monkeypatch):
 
 
 def test_a_graph_captures_calls_that_recur(on_gpu):
-    a, b = on_gpu.whole(bfloat16, 300, 1031), on_gpu.whole(bfloat16, 1031, 264)
-    total = torch.zeros(300, 264, dtype=float32, device="cuda")
-    assert_always(lambda: on_gpu.products.wide(a, b), a.double() @ b.double())
+    a, b = on_gpu.whole(int8, 300, 1031), on_gpu.whole(int8, 1031, 264)
+    total = torch.zeros_like(on_gpu.mylib.gemm(a, b))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for _ in range(TIMES):
-            total += on_gpu.products.wide(a, b)
-    a.neg_()
+        for times in range(1, TIMES + 1):
+            total.add_(on_gpu.mylib.gemm(a.neg_(), b), alpha=times)
     graph.replay()
-    assert torch.equal(total.double(), TIMES * a.double() @ b.double())
+    assert torch.equal(on_cpu(total), (-1 + 2 - 3 + 4) * on_cpu(a) @ on_cpu(b))

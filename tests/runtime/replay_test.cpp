@@ -88,6 +88,7 @@ TEST_CASE("a call is not replayed in part", "[runtime]") {
   Caller caller;
   CHECK(caller.call_thrice(1, "awb") == "planned");
   CHECK(caller.call_thrice(2, "wawb") == "planned");
+  CHECK_NOTHROW(caller.call(2, "!"));  // nor is it recorded again
   CHECK(caller.call_thrice(3, std::string(20, 'a')) == "planned");
   caller.call(4, "a!");
   CHECK_THROWS(caller.call(4, "a!"));
