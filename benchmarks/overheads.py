@@ -13,6 +13,7 @@ from pathlib import Path
 import opforge
 import torch
 
+_TURNS, _CALLS = 21, 500
 _LOAD = """
 import json, resource, sys, time
 import torch, opforge
@@ -33,20 +34,27 @@ def measure_loading(description: Path) -> dict[str, float]:
 
 def measure_calls(description: Path) -> dict[str, float]:
     """The product is small enough that the GPU keeps up, so the loop's time is the host's."""
-    gemm = opforge.load(description).gemm
-    a, b = (torch.randn(128, 128, dtype=torch.bfloat16, device="cuda") for _ in range(2))
+    rivals = {"mylib.gemm": opforge.load(description).gemm, "torch.mm": torch.mm}
+    tall, b = (torch.randn(rows, 128, dtype=torch.bfloat16, device="cuda") for rows in (_TURNS * _CALLS + 128, 128))
+    views = [tall[row : row + 128] for row in range(_TURNS * _CALLS)]
+    # An op repeats the launches of a call whose addresses it has seen, and works them out for any other.
+    loops = {
+        "the same tensors": [[views[0]] * _CALLS] * _TURNS,
+        "new addresses": [views[turn * _CALLS :][:_CALLS] for turn in range(_TURNS)],
+    }
 
-    def microseconds(function: Callable[..., object], calls: int = 500) -> float:
+    def microseconds(function: Callable[..., object], operands: list[torch.Tensor]) -> float:
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for _ in range(calls):
+        for a in operands:
             function(a, b)
-        return (time.perf_counter() - start) / calls * 1e6
+        return (time.perf_counter() - start) / len(operands) * 1e6
 
     results = {}
-    for mode, context in (("", torch.enable_grad), (" in inference mode", torch.inference_mode)):
-        with context():
-            turns = [(microseconds(gemm), microseconds(torch.mm)) for _ in range(21)]
-        results[f"mylib.gemm{mode}, us"] = statistics.median(ours for ours, _ in turns)
-        results[f"torch.mm{mode}, us"] = statistics.median(theirs for _, theirs in turns)
+    for loop, turns in loops.items():
+        for mode, context in (("", torch.enable_grad), (" in inference mode", torch.inference_mode)):
+            with context():
+                times = [{name: microseconds(rival, operands) for name, rival in rivals.items()} for operands in turns]
+            for name in rivals:
+                results[f"{name} on {loop}{mode}, us"] = statistics.median(turn[name] for turn in times)
     return results
