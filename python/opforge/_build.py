@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import _cache, _jobs
+from ._capacity import GIB, job_limit
 from ._generator import Bundle, Unit
 from ._toolchain import Command, Toolchain
+from ._workshop import workshop
 
 # Nothing else is visible, so two libraries in a process share no symbol.
 _EXPORTS = "{ global: opforge_attach*; local: *; };\n"
@@ -77,7 +79,7 @@ def _plan_shortcuts(bundle: Bundle, unit: Unit, toolchain: Toolchain) -> _Step:
 
 
 def _build(bundle: Bundle, toolchain: Toolchain, steps: list[_Step], link: Command) -> bytes:
-    with _jobs.workshop(bundle.files | {"exports.map": _EXPORTS}) as directory:
+    with workshop(bundle.files | {"exports.map": _EXPORTS}) as directory:
         missing = []
         for step in steps:
             if (content := _cache.read(step.cached)) is None:
@@ -89,10 +91,10 @@ def _build(bundle: Bundle, toolchain: Toolchain, steps: list[_Step], link: Comma
             output = directory / step.cached.name
             source, is_kernel = step.unit.source, step.unit.is_kernel
             # Cores that no file takes go to a kernel's several architectures.
-            threads = min(len(toolchain.targets), _jobs.job_limit() // len(missing)) if is_kernel else 1
+            threads = min(len(toolchain.targets), job_limit() // len(missing)) if is_kernel else 1
             return _jobs.Job(
                 step.command.line(source, "-o", output.name, *([f"--threads={threads}"] if threads > 1 else [])),
-                memory=2 * _jobs.GIB if bundle.binding == "libtorch" and not is_kernel else _jobs.GIB,
+                memory=2 * GIB if bundle.binding == "libtorch" and not is_kernel else GIB,
                 on_success=lambda _: _cache.write(step.cached, output.read_bytes()),
             )
 

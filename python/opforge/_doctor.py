@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import _cache, _jobs, _targets
+from . import _cache, _capacity, _targets
 from ._compilers import find_host_compiler, find_toolkit
 from ._errors import BuildError
 
@@ -114,7 +114,7 @@ def _check_load(driver: Driver | None) -> str:
             "install a PyTorch for CUDA {}, or update the driver".format(*driver.release, has, driver.release[0])
         )
     targets = ", ".join(target.code for target in toolchain.targets) or "the CPU alone"
-    return f"builds for {targets}, {_jobs.job_limit()} files at a time"
+    return f"builds for {targets}, {_capacity.job_limit()} files at a time"
 
 
 def _check_fit(targets: list[_targets.Target], toolkit: tuple[int, int], driver: Driver | None) -> None:

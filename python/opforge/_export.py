@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from . import _generator, _jobs, _targets
+from ._capacity import GIB
 from ._compilers import CudaToolkit, HostCompiler, find_host_compiler, find_toolkit
 from ._errors import BuildError
+from ._workshop import workshop
 
 _MANIFEST_FORMAT = 1
 _LISTING_FILES = ("list-kernels.cpp", "opforge_runtime/driver/listing.h")
@@ -24,7 +26,7 @@ def export(description: _generator.Description, destination: Path, architectures
     if not targets:
         raise BuildError("an export needs its GPUs named, as in --arch 9.0a")
 
-    with _jobs.workshop(bundle.files) as directory:
+    with workshop(bundle.files) as directory:
         kernels = _list_kernels(library, directory, compiler, toolkit)
         images = _compile(library, directory, toolkit.command(compiler), targets)
         manifest = {
@@ -67,7 +69,7 @@ def _compile(library: str, directory: Path, nvcc: list[str], targets: list[_targ
     to_ptx, to_cubin = [], []
     for image in images:
         start = [*nvcc, f"-arch={image['target']}"]
-        to_ptx.append(_jobs.Job([*start, "-std=c++17", "-ptx", f"{library}.cu", "-o", image["ptx"]], 2 * _jobs.GIB))
+        to_ptx.append(_jobs.Job([*start, "-std=c++17", "-ptx", f"{library}.cu", "-o", image["ptx"]], 2 * GIB))
         assemble = [*start, "-cubin", "-Xptxas=-v", image["ptx"], "-o", image["cubin"]]
         to_cubin.append(_jobs.Job(assemble, on_success=functools.partial(_note_resources, image)))
     _jobs.run_jobs(to_ptx, directory, library, f"compiling {library}")

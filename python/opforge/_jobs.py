@@ -1,25 +1,20 @@
-"""Runs compilers side by side, as many as the cores and the memory allow."""
+"""Runs compilers side by side, and explains one that fails."""
 
 import contextlib
-import fcntl
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import _cache
+from ._capacity import GIB, job_limit
 from ._errors import BuildError
-
-GIB = 2**30
-_IN_USE = ".opforge-build"
 
 
 @dataclass(frozen=True)
@@ -27,70 +22,6 @@ class Job:
     command: Sequence[str]
     memory: int = GIB
     on_success: Callable[[str], object] = lambda output: None
-
-
-@contextlib.contextmanager
-def workshop(files: Mapping[str, str]) -> Iterator[Path]:
-    """A temporary directory that holds the files. Its path is plain, because nvcc puts it into shell commands."""
-    try:
-        usual = tempfile.gettempdir()
-        parent = usual if re.fullmatch(r"[\w/.+-]+", os.path.realpath(usual), re.ASCII) else "/tmp"
-        _sweep(Path(parent))
-        with (
-            tempfile.TemporaryDirectory(prefix="opforge-", dir=parent, ignore_cleanup_errors=True) as name,
-            Path(name, _IN_USE).open("w") as mark,
-        ):
-            with contextlib.suppress(OSError):
-                fcntl.flock(mark, fcntl.LOCK_EX)
-            for path, text in files.items():
-                Path(name, path).parent.mkdir(parents=True, exist_ok=True)
-                Path(name, path).write_text(text, encoding="utf-8")
-            yield Path(name)
-    except OSError as error:
-        place = error.filename or "the temporary directory"
-        raise BuildError(f"cannot build in {place}: {error.strerror}; set TMPDIR to another place") from None
-
-
-def _sweep(parent: Path) -> None:
-    """Removes what killed builds left. A mark that is new may be about to be locked."""
-    for path in parent.glob(f"opforge-*/{_IN_USE}"):
-        with contextlib.suppress(OSError), path.open("r+") as mark:
-            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if time.time() - path.stat().st_mtime > 60:
-                shutil.rmtree(path.parent)
-
-
-def available_memory(root: Path = Path("/")) -> int:
-    """The least of what the machine has free, and what each control group above this process has left."""
-
-    def read(path: Path) -> str:
-        with contextlib.suppress(OSError):
-            return path.read_text()
-        return ""
-
-    def field(path: Path, name: str) -> int | None:
-        found = re.search(rf"^{name}:?\s+(\d+)", read(path), re.MULTILINE)
-        return int(found[1]) if found else None
-
-    free = field(root / "proc/meminfo", "MemAvailable")
-    amounts = [] if free is None else [free * 1024]
-    for controller, group in re.findall(r"^\d+:(|memory):/(.*)$", read(root / "proc/self/cgroup"), re.MULTILINE):
-        limit_file, used_field = ("memory.limit_in_bytes", "total_rss") if controller else ("memory.max", "anon")
-        for level in (Path(group), *Path(group).parents):
-            directory = root / "sys/fs/cgroup" / controller / level
-            limit = read(directory / limit_file).strip()
-            if limit.isdecimal():
-                amounts.append(int(limit) - (field(directory / "memory.stat", used_field) or 0))
-    return min(amounts, default=sys.maxsize)
-
-
-def job_limit(memory_each: int = GIB) -> int:
-    chosen = os.environ.get("MAX_JOBS", "").strip()
-    if not chosen:
-        return max(1, min(len(os.sched_getaffinity(0)), available_memory() // memory_each))
-    if not chosen.isdecimal() or int(chosen) < 1:
-        raise BuildError(f"MAX_JOBS must be a whole number from 1, got '{chosen}'")
-    return int(chosen)
 
 
 def run_jobs(jobs: Sequence[Job], directory: Path, library: str, activity: str) -> None:

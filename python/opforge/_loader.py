@@ -14,8 +14,8 @@ import torch
 
 from . import _generator
 from ._build import built_library
+from ._capacity import job_limit
 from ._errors import BuildError
-from ._jobs import job_limit
 from ._support.autograd import FindOps
 from ._support.registration import Registrations
 from ._toolchain import default_binding, find_toolchain

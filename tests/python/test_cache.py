@@ -15,7 +15,7 @@ from pathlib import Path
 import opforge
 import pytest
 import torch
-from opforge import BuildError, _build, _cache, _generator, _jobs, _toolchain
+from opforge import BuildError, _build, _cache, _capacity, _generator, _jobs, _toolchain
 from opforge._cli import main
 from support import run_python, write_script
 
@@ -246,7 +246,7 @@ def test_a_compiler_that_is_killed_points_at_memory(compilers):
 
 @pytest.mark.parametrize(("free", "max_jobs", "most_at_once"), [(1.5, "", 1), (3.5, "", 3), (64, "", 4), (1, "2", 2)])
 def test_jobs_respect_memory_cores_and_max_jobs(tmp_path, monkeypatch, free, max_jobs, most_at_once):
-    monkeypatch.setattr(_jobs, "available_memory", lambda: int(free * _jobs.GIB))
+    monkeypatch.setattr(_capacity, "available_memory", lambda: int(free * _capacity.GIB))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4))
     monkeypatch.setenv("MAX_JOBS", max_jobs)
     # The first to start wait for each other, so that the count does not depend on timing.
@@ -265,6 +265,6 @@ def test_a_control_group_bounds_the_memory(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert _jobs.available_memory(tmp_path) == 8000 * 1024
+    assert _capacity.available_memory(tmp_path) == 8000 * 1024
     (tmp_path / "sys/fs/cgroup/job/memory.max").write_text("5000\n")
-    assert _jobs.available_memory(tmp_path) == 4000
+    assert _capacity.available_memory(tmp_path) == 4000
