@@ -110,7 +110,8 @@ struct RepackedPart {
       panels[i][loaded_line()][loaded_chunk()] = bit_cast<Chunk>(elements);
     }
     __syncthreads();
-#pragma unroll
+    // Unrolled, its addresses would be worked out early, and spill on some chips.
+#pragma unroll 1
     for (int i = 0; i < kQuadRows; ++i)
       store(first_row + stored_line() * kQuadRows + i, panels[i][stored_line()][stored_chunk()]);
   }
