@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import os
 import queue
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -26,11 +27,17 @@ def prepared(chosen: list[str], *, quick: bool, jobs: int) -> Iterator[list[tupl
         for index in range(len(table.shapes)):
             waiting.put((number, index))
     timings: dict[Place, Timing] = {}
+    failed = threading.Event()
 
     def keep_busy(worker: ProcessPoolExecutor) -> None:
         with contextlib.suppress(queue.Empty):
-            while place := waiting.get_nowait():
-                worker.submit(_prepare, place).result()
+            while not failed.is_set():
+                place = waiting.get_nowait()
+                try:
+                    worker.submit(_prepare, place).result()
+                except Exception:
+                    failed.set()  # or the others would compile for minutes before the error shows
+                    raise
                 timings[place] = functools.partial(_time_in, worker, place)
 
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max((os.cpu_count() or 1) // jobs, 1)))
