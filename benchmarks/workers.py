@@ -5,7 +5,6 @@ import functools
 import multiprocessing
 import os
 import queue
-import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -22,31 +21,25 @@ _timings: dict[Place, Timing] = {}
 def prepared(chosen: list[str], *, quick: bool, jobs: int) -> Iterator[list[tuple[Table, list[Timing]]]]:
     """Each table, with a timing for each of its shapes."""
     numbered = list(enumerate(tables(chosen, quick=quick)))
-    waiting: queue.SimpleQueue[Place] = queue.SimpleQueue()
-    for number, table in numbered:
-        for index in range(len(table.shapes)):
-            waiting.put((number, index))
-    timings: dict[Place, Timing] = {}
-    failed = threading.Event()
+    places = [(number, index) for number, table in numbered for index in range(len(table.shapes))]
+    idle: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
 
-    def keep_busy(worker: ProcessPoolExecutor) -> None:
-        with contextlib.suppress(queue.Empty):
-            while not failed.is_set():
-                place = waiting.get_nowait()
-                try:
-                    worker.submit(_prepare, place).result()
-                except Exception:
-                    failed.set()  # or the others would compile for minutes before the error shows
-                    raise
-                timings[place] = functools.partial(_time_in, worker, place)
+    def prepare(place: Place) -> Timing:
+        worker = idle.get()
+        try:
+            worker.submit(_prepare, place).result()
+        finally:
+            idle.put(worker)
+        return functools.partial(_time_in, worker, place)
 
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max((os.cpu_count() or 1) // jobs, 1)))
     start = functools.partial(_start, chosen, quick=quick)
     context = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(ProcessPoolExecutor(1, context, start)) for _ in range(jobs)]
+        for _ in range(jobs):
+            idle.put(stack.enter_context(ProcessPoolExecutor(1, context, start)))
         with ThreadPoolExecutor(jobs) as threads:
-            list(threads.map(keep_busy, workers))
+            timings = dict(zip(places, threads.map(prepare, places), strict=True))  # a failure cancels the rest
         yield [(table, [timings[number, index] for index in range(len(table.shapes))]) for number, table in numbered]
 
 
