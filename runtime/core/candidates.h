@@ -15,13 +15,11 @@ struct Candidate {
   double cycles;
 };
 
-// A transposed B lies in whole panels, which must leave no gap within a pair.
 inline bool suits_tile(const Workload& workload, const ProductKind& kind, const Instance& instance, TileShape tile) {
   if (!kind.has_tile(instance, tile)) return false;
   if (instance.family != Family::kSm90) return true;
   if (workload.transposes_a && !takes_transposed_a(instance.largest.rows, tile.columns)) return false;
-  if (workload.transposes_b && is_fine_width(tile.columns)) return false;
-  return kind.products == 1 || !workload.transposes_b || tile.columns % (2 * kPanelLines) == 0;
+  return !workload.transposes_b || takes_transposed_b(kind.products, tile.columns);
 }
 
 inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {

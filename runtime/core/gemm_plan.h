@@ -97,8 +97,7 @@ inline void examine_operands(GemmPlan& plan, const GemmProblem& problem, const P
   };
   plan.a = examine(problem.a, rows_of_a(problem, kind));
   plan.b = examine(problem.b, shape.n);
-  // Such a tile may start at any row, which would not be a 16-byte boundary.
-  if (kind.gathers || kind.ragged == Ragged::kRows) copy_if_transposed(plan.a);
+  if (!kind.may_transpose_a()) copy_if_transposed(plan.a);
   if (kind.gathers && problem.a.row_stride * kind.operand_bytes > UINT32_MAX) plan.a.repacked = true;
   if (kind.products == 1) return;
 

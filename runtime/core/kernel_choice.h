@@ -90,14 +90,13 @@ constexpr bool streams_b(const GemmShape& shape, const ProductKind& kind, const 
 }
 
 // How many of a tile's last steps each of Hopper's warp groups takes alone: all that the ring holds, but the next
-// tile's first. A group must not be able to finish a further tile before the one behind it has paused in this one.
+// tile's first. The first group must not be able to finish a further tile before the second has paused in this one.
 // A narrow tile is bound by its loads, and needs the ring for them.
 constexpr int count_lone_steps(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel,
                                int stages) {
   constexpr int kLeastColumns = 192;
   const TileShape tile = as_multiplied(kernel).tile;
-  const bool is_wide = tile.rows == 2 * kGroupRows && tile.columns >= kLeastColumns;
-  if (!kind.takes_lone_steps() || !is_wide || kernel.splits > 1) return 0;
+  if (!kind.takes_lone_steps(tile.rows) || tile.columns < kLeastColumns || kernel.splits > 1) return 0;
   const int steps = kind.count_steps(kernel.family, shape.k);
   const int lone = smaller(stages, steps) - 1;
   return steps + lone > stages ? lone : 0;

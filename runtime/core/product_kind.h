@@ -57,9 +57,9 @@ struct ProductKind {
     return ragged != Ragged::kRows || cluster.rows == 1;
   }
 
-  // That needs tiles of equal length. Warp groups that promote their sums are fastest side by side.
-  OPFORGE_HOST_DEVICE constexpr bool takes_lone_steps() const {
-    return !promotes && !is_listed && ragged != Ragged::kSum;
+  // That needs two warp groups, and tiles of equal length. Groups that promote their sums are fastest side by side.
+  OPFORGE_HOST_DEVICE constexpr bool takes_lone_steps(int tile_rows) const {
+    return tile_rows == 2 * kGroupRows && !promotes && !is_listed && ragged != Ragged::kSum;
   }
 
   // On Hopper it is TMA that rounds to tf32 and that reads patches, and it cannot gather.
@@ -71,6 +71,12 @@ struct ProductKind {
   // Tensor cores transpose 16-bit operands. In the sm80 family, lanes can also pick out single words.
   OPFORGE_HOST_DEVICE constexpr bool reads_transposed(Family family) const {
     return operand_bytes == 2 || (operand_bytes == 4 && family == Family::kSm80 && is_plain());
+  }
+
+  // Whether a call's A may be read either way round. A tile of gathered or ragged rows may start at any row, which in
+  // a transposed A would not be a 16-byte boundary.
+  OPFORGE_HOST_DEVICE constexpr bool may_transpose_a() const {
+    return !reads_patches && !gathers && ragged != Ragged::kRows;
   }
 
   // On Hopper. Only a plain matrix can be the A that two blocks share.

@@ -105,6 +105,11 @@ constexpr int kPanelBytes = kPanelLines * kLineBytes;
 template <typename T>
 constexpr int kInLine = kLineBytes / sizeof(T);
 
+// On Hopper, a transposed B lies in whole panels, which must leave no gap within a pair.
+OPFORGE_HOST_DEVICE constexpr bool takes_transposed_b(int products, int columns) {
+  return products == 1 ? !is_fine_width(columns) : columns % (2 * kPanelLines) == 0;
+}
+
 // The hardware's swizzle for lines of 128 or 64 bytes: the same 16 bytes of eight lines fall in different banks.
 template <int kWidth = kLineBytes>
 OPFORGE_HOST_DEVICE constexpr int swizzled(int line, int byte) {

@@ -76,14 +76,13 @@ OPFORGE_DEVICE void multiply_step(Accumulator (&sums)[kSums], const Arguments<Ep
   using Product = typename Epilogue::Product;
   constexpr bool kMayTransposeB = kReadsTransposed<Product>;
   constexpr bool kAlwaysTransposesA = Product::kSumsPositions;
-  constexpr bool kMayTransposeA =
-      kAlwaysTransposesA || (kMayTransposeB && !Product::kReadsPatches && !Product::kGathers);
-  const bool chose_transposed_a = kMayTransposeA != kAlwaysTransposesA && arguments.a.transposed;
+  constexpr bool kChoosesForA = kMayTransposeB && kMayTransposeA<Product>;
+  const bool chose_transposed_a = kChoosesForA && arguments.a.transposed;
   if (kMayTransposeB && arguments.b[0].transposed) {
-    if (chose_transposed_a) return multiply_as<Tile, Product, kMayTransposeA, kMayTransposeB>(sums, stage, corner);
+    if (chose_transposed_a) return multiply_as<Tile, Product, kChoosesForA, kMayTransposeB>(sums, stage, corner);
     return multiply_as<Tile, Product, kAlwaysTransposesA, kMayTransposeB>(sums, stage, corner);
   }
-  if (chose_transposed_a) return multiply_as<Tile, Product, kMayTransposeA, false>(sums, stage, corner);
+  if (chose_transposed_a) return multiply_as<Tile, Product, kChoosesForA, false>(sums, stage, corner);
   multiply_as<Tile, Product, kAlwaysTransposesA, false>(sums, stage, corner);
 }
 

@@ -84,11 +84,11 @@ struct Consumer {
     sync_consumers<kThreads>();
   }
 
-  // Groups that share a tile may take its last steps one after another. Each one's epilogue then runs beside the steps
-  // of those behind it, or of those before it in the next tile.
-  OPFORGE_DEVICE int lone_steps() const { return kTakesLoneSteps<Product> ? arguments.lone_steps : 0; }
+  // Two groups that share a tile may take its last steps one after the other. Each one's epilogue then runs beside the
+  // other's steps, of this tile or of the next.
+  OPFORGE_DEVICE int lone_steps() const { return kTakesLoneSteps<Product, Tile> ? arguments.lone_steps : 0; }
 
-  // Those after which this group waits for the one before it, unless they are all.
+  // Those after which the second group waits for the first, unless they are all.
   OPFORGE_DEVICE int steps_before_pause() const { return work.steps - (group > 0 ? lone_steps() : 0); }
 
   // Once the last step has arrived. A barrier's parity would mislead a group that waited a whole lap ahead.
@@ -165,9 +165,10 @@ OPFORGE_DEVICE void multiply_untransposed(Accumulator* sums, const Consumer<Epil
 
 template <int kColumns, bool kTransposeA, typename Epilogue, typename Tile>
 OPFORGE_DEVICE void multiply_16_bit(float* sums, const Consumer<Epilogue, Tile>& consumer, StepRange& range) {
-  if (consumer.arguments.b[0].transposed) {
-    multiply_as<kColumns, kTransposeA, true>(sums, consumer, range);
-  } else if constexpr (kTransposeA) {
+  if constexpr (takes_transposed_b(Epilogue::Product::kCount, kColumns)) {
+    if (consumer.arguments.b[0].transposed) return multiply_as<kColumns, kTransposeA, true>(sums, consumer, range);
+  }
+  if constexpr (kTransposeA) {
     multiply_as<kColumns, true, false>(sums, consumer, range);
   } else {
     multiply_untransposed<kColumns>(sums, consumer, range);
@@ -187,8 +188,7 @@ OPFORGE_DEVICE void multiply_at_width(Accumulator* sums, const Consumer<Epilogue
     multiply_untransposed<kColumns>(sums, consumer, range);
   } else if constexpr (Product::kSumsPositions) {
     multiply_16_bit<kColumns, true>(sums, consumer, range);
-  } else if constexpr (Product::kReadsPatches || Product::kGathers || Product::kRagged == Ragged::kRows ||
-                       !takes_transposed_a(Tile::kRows, kColumns)) {
+  } else if constexpr (!kMayTransposeA<Product> || !takes_transposed_a(Tile::kRows, kColumns)) {
     multiply_16_bit<kColumns, false>(sums, consumer, range);
   } else if (consumer.arguments.a.transposed) {
     multiply_16_bit<kColumns, true>(sums, consumer, range);

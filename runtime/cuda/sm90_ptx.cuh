@@ -80,11 +80,12 @@ OPFORGE_DEVICE void arrive_after_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-// The numbers of the block's named barriers. Each of up to four warp groups has one of the last two kinds.
+// The numbers of the block's named barriers. Each of two warp groups signals on one, and each of up to four has its
+// own.
 constexpr int kBlockBarrier = 0;
 constexpr int kConsumersBarrier = 1;
 constexpr int kFirstSignalBarrier = 2;
-constexpr int kFirstGroupBarrier = 6;
+constexpr int kFirstGroupBarrier = 4;
 
 // Unlike __syncthreads, warps may come to it in different branches.
 template <int kThreads>

@@ -12,6 +12,15 @@ namespace opforge OPFORGE_HIDDEN {
 template <typename Product, typename Plain, typename IfGathered, typename IfPatches>
 using FirstOperand = Either<Product::kReadsPatches, IfPatches, Either<Product::kGathers, IfGathered, Plain>>;
 
+template <typename Product>
+constexpr bool kMayTransposeA = ProductKind::of<Product>().may_transpose_a();
+
+// On Hopper, warps of the producer's group copy its rows, 16 bytes to a lane.
+struct GatheredOperand {
+  GatheredMatrix matrix;
+  bool transposed = false;
+};
+
 namespace sm90 {
 
 // A CUtensorMap, without the header that NVRTC lacks.
@@ -59,12 +68,6 @@ constexpr int kRingBarrierBytes = 2 * kToEmptyBarriers;
 struct Memory {
   int stage_bytes;
   int stages;
-};
-
-// Warps of the producer's group copy its rows, 16 bytes to a lane.
-struct GatheredOperand {
-  GatheredMatrix matrix;
-  bool transposed = false;
 };
 
 template <typename Results>
@@ -115,8 +118,8 @@ struct Arguments {
   }
 };
 
-template <typename Product>
-constexpr bool kTakesLoneSteps = ProductKind::of<Product>().takes_lone_steps();
+template <typename Product, typename Tile>
+constexpr bool kTakesLoneSteps = ProductKind::of<Product>().takes_lone_steps(Tile::kRows);
 
 template <typename Product>
 constexpr bool kHasFineWidths = ProductKind::of<Product>().has_fine_widths();
@@ -189,11 +192,6 @@ constexpr bool kReadsTransposed = ProductKind::of<Product>().reads_transposed(Fa
 struct Operand {
   Matrix matrix;
   bool transposed;
-};
-
-struct GatheredOperand {
-  GatheredMatrix matrix;
-  bool transposed = false;
 };
 
 struct PatchOperand {

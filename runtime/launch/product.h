@@ -67,9 +67,9 @@ struct GatheredSource {
   GatheredMatrix matrix;
   const GemmShape& shape;
 
-  sm90::GatheredOperand for_sm90(const Device& /*device*/, const KernelChoice& /*kernel*/) const { return {matrix}; }
+  GatheredOperand for_sm90(const Device& /*device*/, const KernelChoice& /*kernel*/) const { return {matrix}; }
   GemmShape shape_of_b() const { return shape; }
-  sm80::GatheredOperand for_sm80() const { return {matrix}; }
+  GatheredOperand for_sm80() const { return {matrix}; }
   GatheredMatrix for_simt() const { return matrix; }
 };
 
