@@ -25,8 +25,9 @@ inline bool suits_tile(const Workload& workload, const ProductKind& kind, const 
 inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {
   if (kernel.cluster.area() == 1) return true;
   if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || !kind.can_run_in(kernel.cluster)) return false;
-  if (can_keep_b(shape, kind, {kernel.family, kernel.tile})) return false;  // which loads less still
-  if (kernel.is_flipped && !kind.can_flip_in(kernel.cluster)) return false;
+  // A B that stays in shared memory is loaded less often still.
+  const bool keeps_b = !kernel.is_flipped && can_keep_b(shape, kind, {kernel.family, kernel.tile});
+  if (keeps_b || (kernel.is_flipped && !kind.can_flip_in(kernel.cluster))) return false;
   return kernel.cluster.rows == 2 ? shape.m > kernel.tile.rows : shape.n > kernel.tile.columns / kind.products;
 }
 

@@ -127,6 +127,15 @@ inline void plan_direct(ConvPlan& plan, const ProductKind& kind, const Gpu& gpu)
   plan_b(plan, plan.writing, kind, false);
 }
 
+// The gradient that a filter's gradient multiplies by is packed channels-last, unless it can be read where it lies.
+inline Workload workload_of_tiles(const GemmShape& shape, const ConvProblem& problem, const ProductKind& kind,
+                                  Family family) {
+  const bool has_inner_columns = kind.sums_positions || (problem.b.channel_stride == 1 && problem.columns > 1);
+  Workload workload = {shape, family};
+  workload.transposes_b = has_inner_columns && kind.reads_transposed(family);
+  return workload;
+}
+
 inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser& chooser, Family family) {
   const ProductKind& kind = chooser.kind;
   const int bytes = kind.operand_bytes;
@@ -146,9 +155,8 @@ inline void plan_tiles(ConvPlan& plan, const ConvProblem& problem, const Chooser
   if (fold.channels > 0) plan.term_extents[fold.pairs_rows ? 1 : 2] = plan.channel_pitch / fold.elements();
   check_filter_size(plan.term_extents);
   plan.shape = shape_of(problem, plan.term_extents, kind.sums_positions);
-  const bool transposes_b = kind.reads_transposed(family) && problem.b.channel_stride == 1 && problem.columns > 1;
-  plan.gemm =
-      schedule_kernel(plan.shape, kind, chooser.gpu, chooser.choose({plan.shape, family, 0, false, transposes_b}));
+  plan.gemm = schedule_kernel(plan.shape, kind, chooser.gpu,
+                              chooser.choose(workload_of_tiles(plan.shape, problem, kind, family)));
   plan_b(plan, plan.writing, kind, family != Family::kSimt);
 }
 

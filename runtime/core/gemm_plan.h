@@ -73,13 +73,16 @@ inline size_t reserve(size_t& workspace_bytes, int64_t bytes) {
   return offset;
 }
 
+// Padding short rows to whole lines would add too much to them.
+inline int64_t repacked_pitch(int64_t k, int element_bytes) {
+  const int64_t row_bytes = k * element_bytes;
+  return round_up<int64_t>(row_bytes, row_bytes > 4 * int64_t{kLineBytes} ? kLineBytes : 16) / element_bytes;
+}
+
 inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& shape, int element_bytes,
                              size_t& workspace_bytes) {
   if (!operand.repacked) return;
-  const int64_t row_bytes = shape.k * element_bytes;
-  const int64_t pitch =
-      round_up<int64_t>(row_bytes, row_bytes > 4 * int64_t{kLineBytes} ? kLineBytes : 16) / element_bytes;
-
+  const int64_t pitch = repacked_pitch(shape.k, element_bytes);
   const int64_t inner_copies = shape.inner_batches_of(operand.matrix);
   const int64_t outer_copies = shape.outer_batches_of(operand.matrix);
   const int64_t slab = pitch * rows;
@@ -117,9 +120,9 @@ inline int64_t count_repacked_rows(const GemmPlan& plan, const GemmProblem& prob
   return of(plan.a, rows_of_a(problem, kind)) + of(plan.b, shape.n) + of(plan.second_b, shape.n);
 }
 
-inline int line_alignment(const OperandPlan& operand, int element_bytes) {
-  const int64_t pitch = (operand.transposed ? operand.matrix.column_stride : operand.matrix.row_stride) * element_bytes;
-  const int64_t capped = (operand.repacked ? 0 : pitch) | kLineBytes;
+inline int line_alignment(const OperandPlan& operand, int64_t k, int element_bytes) {
+  const int64_t own_pitch = operand.transposed ? operand.matrix.column_stride : operand.matrix.row_stride;
+  const int64_t capped = (operand.repacked ? repacked_pitch(k, element_bytes) : own_pitch) * element_bytes | kLineBytes;
   return static_cast<int>(capped & -capped);
 }
 
@@ -148,8 +151,8 @@ inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind,
   workload.repacked_rows = detail::count_repacked_rows(trial, problem, kind);
   workload.transposes_a = trial.a.transposed;
   workload.transposes_b = trial.b.transposed;
-  workload.a_alignment = detail::line_alignment(trial.a, kind.operand_bytes);
-  workload.b_alignment = detail::line_alignment(trial.b, kind.operand_bytes);
+  workload.a_alignment = detail::line_alignment(trial.a, problem.shape.k, kind.operand_bytes);
+  workload.b_alignment = detail::line_alignment(trial.b, problem.shape.k, kind.operand_bytes);
   if (workload.repacked_rows > 0 && kind.reads_transposed(Family::kSm80) != kind.reads_transposed(workload.family)) {
     detail::examine_operands(trial, problem, kind, Family::kSm80);
     workload.sm80_reads_in_place = detail::count_repacked_rows(trial, problem, kind) == 0;
