@@ -99,6 +99,7 @@ struct TunedKernel {
   int n = 0;
   int64_t k = 0;
   int batches = 0;
+  std::string inner_axes;  // a letter for each operand
   std::string family;
   Pair tile = {};
   Pair cluster = {};

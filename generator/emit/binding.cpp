@@ -57,8 +57,8 @@ std::string spell_kernel(const Pair& tile, const Pair& cluster, int splits) {
 
 std::string spell_tuned(const TunedKernel& tuned) {
   return cat("{/*multiprocessors=*/", tuned.multiprocessors, ", {", tuned.m, ", ", tuned.n, ", ", tuned.k, ", 1, ",
-             tuned.batches, "}, {Family::kS", tuned.family.substr(1), ", ",
-             spell_kernel(tuned.tile, tuned.cluster, tuned.splits), "}}");
+             tuned.batches, "}, /*inner_axes=*/{'", tuned.inner_axes[0], "', '", tuned.inner_axes[1], "'}, {Family::kS",
+             tuned.family.substr(1), ", ", spell_kernel(tuned.tile, tuned.cluster, tuned.splits), "}}");
 }
 
 std::string describe_definition(const Definition& definition, const Fusion& fusion, Binding binding) {

@@ -1,6 +1,7 @@
 #include "emit/summary.h"
 
 #include <set>
+#include <tuple>
 
 #include "check/kernels.h"
 #include "emit/schema.h"
@@ -40,11 +41,11 @@ std::string describe_kernels(const Definition& definition, const Variant& varian
 
 std::string describe_tuning(const Definition& definition, const Variant& variant) {
   const Options& options = definition.signature.options;
-  std::set<std::array<int64_t, 4>> problems;
-  for (const TunedKernel& each : variant.tuned) problems.insert({each.m, each.n, each.k, each.batches});
-  const size_t shapes = problems.size();
+  std::set<std::tuple<int, int, int64_t, int, std::string>> problems;
+  for (const TunedKernel& each : variant.tuned) problems.emplace(each.m, each.n, each.k, each.batches, each.inner_axes);
+  const size_t count = problems.size();
   return cat(options.is_batch_invariant ? "; batch-invariant" : "", options.pins() ? "; pinned" : "",
-             shapes == 0 ? "" : cat("; tuned for ", shapes, shapes == 1 ? " problem" : " problems"));
+             count == 0 ? "" : cat("; tuned for ", count, count == 1 ? " problem" : " problems"));
 }
 
 }  // namespace

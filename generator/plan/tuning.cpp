@@ -9,6 +9,8 @@
 namespace opforge::gen {
 namespace {
 
+constexpr const char* kInnerAxes[] = {"kk", "kn", "mk", "mn"};
+
 // A parameter that the entry does not name may have any dtype.
 bool fits(const Definition& definition, const Variant& variant, const std::string& dtypes) {
   return std::ranges::all_of(split(dtypes, ','), [&](const std::string& item) {
@@ -33,8 +35,10 @@ void apply_tuning(Library& library, const Strings& entries) {
     std::string dtypes;
     TunedKernel kernel;
     words >> name >> dtypes >> kernel.multiprocessors >> kernel.m >> kernel.n >> kernel.k >> kernel.batches >>
-        kernel.family >> kernel.tile[0] >> kernel.tile[1] >> kernel.cluster[0] >> kernel.cluster[1] >> kernel.splits;
-    if (!words || std::ranges::count(kFamilyNames, kernel.family) == 0)
+        kernel.inner_axes >> kernel.family >> kernel.tile[0] >> kernel.tile[1] >> kernel.cluster[0] >>
+        kernel.cluster[1] >> kernel.splits;
+    if (!words || std::ranges::count(kInnerAxes, kernel.inner_axes) == 0 ||
+        std::ranges::count(kFamilyNames, kernel.family) == 0)
       throw std::invalid_argument("a bad tuning entry");
 
     const auto op = std::ranges::find(library.ops, name, &Op::name);

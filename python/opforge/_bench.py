@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,15 +13,18 @@ from ._errors import OpforgeError, first_line
 from ._loader import load_description
 from ._reference.description import Definition, match_each
 from ._reference.eager import eager_function
-from ._shapes import Sizes, Workload, choose_definitions, refuse_unknown_names
+from ._shapes import Sizes, Workload, choose_definitions, refuse_unknown_matrices, refuse_unknown_names
 from ._timing import Inputs, rotating_inputs, time_rivals
 from ._verify import check_call, describe_variant
 
 
-def bench(description: _generator.Description, given: Sizes, op: str | None, *, as_json: bool) -> None:
+def bench(
+    description: _generator.Description, given: Sizes, op: str | None, *, transposed: Sequence[str], as_json: bool
+) -> None:
     definitions, chosen = choose_definitions(description, op)
     refuse_unknown_names(definitions, given)
-    workloads = [Workload(definition, given) for definition in chosen]
+    refuse_unknown_matrices(chosen, transposed)
+    workloads = [Workload(definition, given, transposed) for definition in chosen]
     library = load_description(description)
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -41,9 +44,8 @@ def bench(description: _generator.Description, given: Sizes, op: str | None, *, 
             if not as_json:
                 print(_format_row(describe_variant(definition, choices), times), flush=True)
     if as_json:
-        print(
-            json.dumps({"device": device_name, "torch": torch.__version__, "shape": given, "results": rows}, indent=2)
-        )
+        setting = {"device": device_name, "torch": torch.__version__, "shape": given, "transposed": transposed}
+        print(json.dumps({**setting, "results": rows}, indent=2))
 
 
 def _time_variant(

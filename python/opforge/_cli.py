@@ -64,13 +64,14 @@ def _run(options: argparse.Namespace, description: _generator.Description) -> in
     elif options.command == "tune":
         from ._tune import tune
 
-        tune(description, _tuning.path_beside(options.description), options.shape, options.op, options.candidates)
+        path = _tuning.path_beside(options.description)
+        tune(description, path, options.shape, options.op, options.candidates, transposed=options.transposed)
     else:
         from ._bench import bench
 
         if len(options.shape) > 1:
             raise OpforgeError("opforge bench takes one --shape; run it again for another")
-        bench(description, options.shape[0], options.op, as_json=options.json)
+        bench(description, options.shape[0], options.op, transposed=options.transposed, as_json=options.json)
     return 0
 
 
@@ -119,6 +120,9 @@ def _parser() -> argparse.ArgumentParser:
             help="and ...=8x512 or stride=2x1",
         )
         subparser.add_argument("--op", metavar="NAME", help="only this op")
+        subparser.add_argument(
+            "--transposed", action="append", default=[], metavar="NAME", help="pass this matrix as the view w.mT is"
+        )
         return subparser
 
     generate = writing_command("generate", "write a project that builds without opforge")

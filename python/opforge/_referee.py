@@ -44,8 +44,9 @@ class Referee:
 
         return forced
 
-    def _choose(self, sizes: Any, numbers: Any, count: int) -> int:
-        problem = Problem(*sizes[:4])
+    def _choose(self, identity: Any, numbers: Any, count: int) -> int:
+        m, n, k, batches, *inner_axes = identity[:6]
+        problem = Problem(m, n, k, batches, bytes(inner_axes).decode())
         rows = (numbers[i * _ROW_LENGTH : (i + 1) * _ROW_LENGTH] for i in range(count))
         kernels = [Kernel(FAMILIES[row[0]], (row[1], row[2]), (row[3], row[4]), row[5]) for row in rows]
         self._seen.setdefault(problem, kernels)

@@ -1,7 +1,7 @@
-"""Turns a command's --shape into the arguments of a call."""
+"""Turns a command's --shape and --transposed into the arguments of a call."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -40,6 +40,18 @@ def refuse_unknown_names(definitions: Sequence[Definition], given: Sizes) -> Non
             raise OpforgeError(f"--shape gives {name}, which no op here has; they have {', '.join(known)}")
 
 
+def refuse_unknown_matrices(definitions: Sequence[Definition], transposed: Collection[str]) -> None:
+    known = dict.fromkeys(name for definition in definitions for name in _matrix_names(definition))
+    for name in transposed:
+        if name not in known:
+            others = f"; they take {', '.join(known)}" if known else ""
+            raise OpforgeError(f"--transposed names {name}, but the ops take no matrix of that name{others}")
+
+
+def _matrix_names(definition: Definition) -> list[str]:
+    return [] if definition.convolves else [p.name for p in definition.tensors() if len(p.sizes) + p.has_leading > 1]
+
+
 def _shape_names(definition: Definition, given: Sizes) -> list[str]:
     integers = [p.name for p in definition.parameters if p.kind in ("int", "list")]
     return [*_size_names(definition, given), *integers, *(["..."] if _has_leading(definition) else [])]
@@ -58,13 +70,16 @@ def _has_leading(definition: Definition) -> bool:
 class Workload:
     """One definition at one --shape."""
 
-    def __init__(self, definition: Definition, given: Sizes) -> None:
+    def __init__(self, definition: Definition, given: Sizes, transposed: Collection[str] = ()) -> None:
         self.definition = definition
         self._given = given
+        self._transposed = set(transposed).intersection(_matrix_names(definition))
         self._problems = _problems(definition, given)
 
     def inputs(self, choices: Choices, device: str) -> Inputs:
         items = [_make_tensors(self.definition, choices, problem, device) for problem in self._problems]
+        for item in items:
+            item.update({name: with_layout(item[name], "transposed") for name in self._transposed})
         return join_lists(self.definition, items)
 
     def scalars(self, choices: Choices) -> dict[str, Any]:

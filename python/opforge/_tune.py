@@ -13,7 +13,7 @@ from ._jobs import show_progress
 from ._loader import load_description
 from ._referee import Referee
 from ._reference.description import Choices, Definition
-from ._shapes import Sizes, Workload, choose_definitions, refuse_unknown_names
+from ._shapes import Sizes, Workload, choose_definitions, refuse_unknown_matrices, refuse_unknown_names
 from ._timing import Inputs, rotating_inputs, time_rivals
 from ._tuning import Entry, Kernel, Problem
 from ._verify import describe_variant, make_check
@@ -24,14 +24,23 @@ _HEAT = 6  # candidates timed together, beside the default
 _LEAST_GAIN = 1.02  # less is noise
 
 
-def tune(description: _generator.Description, path: Path, shapes: Sequence[Sizes], op: str | None, most: int) -> None:
+def tune(
+    description: _generator.Description,
+    path: Path,
+    shapes: Sequence[Sizes],
+    op: str | None,
+    most: int,
+    *,
+    transposed: Sequence[str] = (),
+) -> None:
     definitions, chosen = choose_definitions(description, op)
     tunable = [each for each in chosen if _has_choices(each)]
     if not tunable:
         raise OpforgeError("there is nothing to tune: that takes a product or a convolution, and no lists")
     for given in shapes:
         refuse_unknown_names(definitions, given)
-    workloads = [Workload(each, given) for given in shapes for each in tunable]
+    refuse_unknown_matrices(chosen, transposed)
+    workloads = [Workload(each, given, transposed) for given in shapes for each in tunable]
     if not torch.cuda.is_available():
         raise OpforgeError("opforge tune times GPU kernels, and no GPU is visible; try opforge doctor")
     library = load_description(description)
@@ -46,7 +55,7 @@ def tune(description: _generator.Description, path: Path, shapes: Sequence[Sizes
                 dtypes = definition.dtype_names(choices)
                 for problem, kernel, is_default in contest.winners(most):
                     entry = Entry(definition.name, dtypes, gpu.name, gpu.multi_processor_count, problem, kernel)
-                    # An entry for the default would gain nothing, and would bind the layouts that were not timed.
+                    # An entry for the default would gain nothing, and would outlast a better cost model.
                     (_tuning.forget if is_default else _tuning.add)(path, entry)
             except (RuntimeError, MemoryError) as error:
                 raise OpforgeError(f"cannot tune {definition.name}: {first_line(error)}") from None

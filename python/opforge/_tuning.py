@@ -14,6 +14,7 @@ from ._files import replace_file
 
 FAMILIES = ("sm90", "sm80", "simt")  # in the order of runtime/core/tiles.h
 
+_INNER_AXES = ("kk", "kn", "mk", "mn")
 _FORMAT = "opforge tuning"
 _VERSION = 1
 _MOST_ENTRIES = 2000
@@ -29,6 +30,7 @@ class Problem:
     n: int
     k: int
     batches: int
+    inner_axes: str  # for each operand, the axis along which its elements lie closest
 
     def __str__(self) -> str:
         return "x".join(map(str, [self.batches] * (self.batches > 1) + [self.m, self.n, self.k]))
@@ -128,7 +130,6 @@ def _parse(content: Any) -> tuple[Entry, ...]:
 
 def _parse_entry(row: Any) -> Entry:
     op, dtypes, gpu, multiprocessors, problem, kernel = _fields("it", row, Entry)
-    m, n, k, batches = _fields("problem", problem, Problem)
     family, tile, cluster, splits = _fields("kernel", kernel, Kernel)
     if not isinstance(dtypes, dict) or not dtypes:
         raise ValueError("dtypes must give each argument's dtype")
@@ -142,8 +143,17 @@ def _parse_entry(row: Any) -> Entry:
         dtypes,
         str(gpu),
         _count("multiprocessors", multiprocessors),
-        Problem(_count("m", m), _count("n", n), _count("k", k, least=0, most=2**34), _count("batches", batches)),
+        _parse_problem(problem),
         Kernel(family, _pair("tile", tile), _pair("cluster", cluster), _count("splits", splits)),
+    )
+
+
+def _parse_problem(problem: Any) -> Problem:
+    m, n, k, batches, inner_axes = _fields("problem", problem, Problem)
+    if inner_axes not in _INNER_AXES:
+        raise ValueError(f"inner_axes must be one of {', '.join(_INNER_AXES)}")
+    return Problem(
+        _count("m", m), _count("n", n), _count("k", k, least=0, most=2**34), _count("batches", batches), inner_axes
     )
 
 

@@ -16,13 +16,18 @@ inline void keep_pinned(std::vector<Candidate>& candidates, TileShape KernelChoi
   candidates.erase(std::remove_if(candidates.begin(), candidates.end(), differs), candidates.end());
 }
 
-inline std::array<int64_t, 4> sizes_of(const GemmShape& shape) { return {shape.m, shape.n, shape.k, shape.batches()}; }
+// As a tuning file tells problems apart.
+inline std::array<int64_t, 6> identify(const GemmShape& shape, InnerAxes inner_axes) {
+  return {shape.m, shape.n, shape.k, shape.batches(), inner_axes.of_a, inner_axes.of_b};
+}
 
-// Only one that could have been chosen, as it may have been timed on other layouts, or by another release.
-inline std::optional<KernelChoice> find_tuned(const std::vector<Candidate>& candidates, const GemmShape& shape,
+// Only one that could have been chosen, as it may have been timed on other strides, or by another release.
+inline std::optional<KernelChoice> find_tuned(const std::vector<Candidate>& candidates, const Workload& workload,
                                               const ProductKind& kind, const Gpu& gpu, const Tuning& tuning) {
+  const GemmShape& shape = workload.shape;
+  const auto problem = identify(shape, workload.inner_axes);
   for (const TunedKernel& tuned : tuning.kernels) {
-    if (tuned.multiprocessors != gpu.multiprocessors || sizes_of(tuned.shape) != sizes_of(shape)) continue;
+    if (tuned.multiprocessors != gpu.multiprocessors || identify(tuned.shape, tuned.inner_axes) != problem) continue;
     for (const Candidate& candidate : candidates) {
       KernelChoice kernel = candidate.kernel;
       if (kernel.family != tuned.kernel.family || !(kernel.tile == tuned.kernel.tile) ||
@@ -45,7 +50,7 @@ inline KernelChoice take_cheapest(std::vector<Candidate>& candidates) {
   return cheapest->kernel;
 }
 
-inline KernelChoice ask_referee(std::vector<Candidate> candidates, const GemmShape& shape) {
+inline KernelChoice ask_referee(std::vector<Candidate> candidates, const Workload& workload) {
   std::vector<KernelChoice> ranked;
   std::vector<int> rows;
   while (ranked.size() < candidates.size()) {
@@ -53,7 +58,8 @@ inline KernelChoice ask_referee(std::vector<Candidate> candidates, const GemmSha
     rows.insert(rows.end(), {static_cast<int>(each.family), each.tile.rows, each.tile.columns, each.cluster.rows,
                              each.cluster.columns, each.splits});
   }
-  return ranked.at(referee(sizes_of(shape).data(), rows.data(), static_cast<int>(ranked.size())));
+  const auto problem = identify(workload.shape, workload.inner_axes);
+  return ranked.at(referee(problem.data(), rows.data(), static_cast<int>(ranked.size())));
 }
 
 inline KernelChoice choose_anew(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
@@ -61,8 +67,8 @@ inline KernelChoice choose_anew(const Workload& workload, const ProductKind& kin
   std::vector<Candidate> candidates = list_candidates(workload, kind, gpu, tuning);
   keep_pinned(candidates, &KernelChoice::tile, tuning.pin.tile);
   keep_pinned(candidates, &KernelChoice::cluster, tuning.pin.cluster);
-  if (referee != nullptr) return ask_referee(std::move(candidates), workload.shape);
-  const std::optional<KernelChoice> tuned = find_tuned(candidates, workload.shape, kind, gpu, tuning);
+  if (referee != nullptr) return ask_referee(std::move(candidates), workload);
+  const std::optional<KernelChoice> tuned = find_tuned(candidates, workload, kind, gpu, tuning);
   return tuned ? *tuned : take_cheapest(candidates);
 }
 
@@ -90,7 +96,7 @@ inline KernelChoice choose_for_list(Family family, const std::vector<GemmShape>&
 // Weighing the candidates takes microseconds, so a thread remembers its latest choices for each op.
 class ChoiceMemory {
  public:
-  using Key = std::array<int64_t, 17>;
+  using Key = std::array<int64_t, 19>;
 
   template <typename Choose>
   KernelChoice recall(const Key& key, const Choose& choose) {
@@ -126,7 +132,8 @@ struct Chooser {
         {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, static_cast<int>(workload.family),
          workload.repacked_rows, workload.sm80_reads_in_place, workload.may_flip, gpu.forced_family.has_value(),
          workload.transposes_a, workload.transposes_b, workload.a_alignment, workload.b_alignment,
-         static_cast<int>(workload.spacing), gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},
+         static_cast<int>(workload.spacing), workload.inner_axes.of_a, workload.inner_axes.of_b, gpu.multiprocessors,
+         reinterpret_cast<intptr_t>(&tuning)},
         anew);
   }
 };

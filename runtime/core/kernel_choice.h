@@ -45,6 +45,13 @@ struct KernelChoice {
   bool is_flipped = false;
 };
 
+// The axis along which each operand's elements lie closest. A kernel that is fastest for one pair may be slow for
+// another.
+struct InnerAxes {
+  char of_a = 'k';  // or 'm'
+  char of_b = 'k';  // or 'n'
+};
+
 // With its tile and its cluster as the instructions see them.
 constexpr KernelChoice as_multiplied(KernelChoice kernel) {
   if (!kernel.is_flipped) return kernel;

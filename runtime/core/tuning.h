@@ -25,6 +25,7 @@ struct Pin {
 struct TunedKernel {
   int multiprocessors;
   GemmShape shape;
+  InnerAxes inner_axes;
   KernelChoice kernel;
 };
 
@@ -34,9 +35,9 @@ struct Tuning {
   std::vector<TunedKernel> kernels;
 };
 
-// While `opforge tune` runs, it makes the choices. It is given the shape and the candidates, the likeliest first, as
+// While `opforge tune` runs, it makes the choices. It is given the problem and the candidates, the likeliest first, as
 // rows of integers, and returns a candidate's number.
-using Referee = int (*)(const int64_t* shape, const int* candidates, int count);
+using Referee = int (*)(const int64_t* problem, const int* candidates, int count);
 inline Referee referee = nullptr;
 
 }  // namespace opforge

@@ -18,6 +18,7 @@ struct Workload {
   int a_alignment = kLineBytes;  // the most bytes, up to a cache line's, that divide its pitch
   int b_alignment = kLineBytes;
   dot::Spacing spacing = dot::Spacing::kStrided;
+  InnerAxes inner_axes = {};
   int result_pitch = shape.n;  // of the whole result, even where the shape is a body's or a tail's
   bool sm80_reads_in_place = false;
   bool may_flip = false;

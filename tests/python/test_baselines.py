@@ -101,6 +101,13 @@ def test_a_spare_m_is_refused_where_it_stands_for_nothing():
         refuse_unknown_names(DEFINITIONS["rows"], given | {"...": (8,)})
 
 
+def test_a_transposed_matrix_keeps_its_shape_and_no_other_is_touched():
+    definition = next(each for each in OTHERS if each.name == "listed")
+    inputs = Workload(definition, SIZES, ["w"]).inputs({}, "cpu")
+    assert {(tuple(w.shape), w.stride()) for w in inputs["w"]} == {((16, 32), (1, 16))}
+    assert all(x.is_contiguous() for x in inputs["x"])
+
+
 def test_a_required_list_of_ints_is_not_invented():
     definition = next(each for each in DEFINITIONS["windows"] if each.name == "square_block")
     given = dict.fromkeys("NCHWRSP", (3,))

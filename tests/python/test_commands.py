@@ -158,6 +158,7 @@ def test_bench_takes_a_convolutions_lists(monkeypatch):
         (["--shape", "M=4,N=4,K=4,k=8"], 1, "--shape gives k, which no op here has"),
         (["--shape", "M=4,N=4x8,K=4"], 1, "N takes one value, got 2"),
         (["--shape", "M=4,N=4,K=4", "--shape", "M=8,N=4,K=4"], 1, "takes one --shape"),
+        (["--shape", "M=4,N=4,K=4", "--transposed", "alpha"], 1, "no matrix of that name; they take a, b, c"),
         (["--shape", "M=-4"], 2, "'M=-4' should give a size"),
     ],
 )

@@ -31,7 +31,7 @@ def edit_tuning(description, edit):
 def test_a_file_of_version_1_opens_whole():
     entries = _tuning.read(STORED)
     assert json.loads(json.dumps(list(map(dataclasses.asdict, entries)))) == json.loads(STORED.read_text())["entries"]
-    assert entries[0].line() == "gemm a=bfloat16,b=bfloat16,c=bfloat16 132 1024 1280 3072 1 sm90 64 192 1 1 1"
+    assert entries[0].line() == "gemm a=bfloat16,b=bfloat16,c=bfloat16 132 1024 1280 3072 1 kn sm90 64 192 1 1 1"
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,7 @@ def test_each_entry_follows_its_own_dtypes_into_the_binding_and_no_kernel_change
     for variant, kernel in zip(variants, kernels, strict=True):
         assert variant.count(".tuned(") == 1
         assert kernel in variant
+        assert "/*inner_axes=*/{'k', 'n'}" in variant
     assert all(tuned[path] == plain[path] for path in plain if path.endswith(".cu") and binding != "driver")
 
 
@@ -84,7 +85,9 @@ def test_entries_for_what_the_description_lost_are_passed_over(description):
 def test_a_grouped_product_keeps_a_flipped_tile_of_any_height(rows):
     text = b"def f(x: float16[M, K], w: float16[E, N, K], o: int32[E]) -> float16:\n    return grouped_mm(x, w.mT, o)\n"
     kernel = _tuning.Kernel("sm90", (rows, 128), (1, 1), 1)
-    entry = _tuning.Entry("f", {"x": "float16"}, "NVIDIA H200", 132, _tuning.Problem(4096, 1024, 1024, 16), kernel)
+    entry = _tuning.Entry(
+        "f", {"x": "float16"}, "NVIDIA H200", 132, _tuning.Problem(4096, 1024, 1024, 16, "kk"), kernel
+    )
     assert "tuned for 1 problem" in _generator.check(_generator.Description("lib", "lib.op", text, (entry,)))
 
 
@@ -98,6 +101,7 @@ def test_a_grouped_product_keeps_a_flipped_tile_of_any_height(rows):
         (lambda file: file["entries"][0].update(op='gemm"); abort(); //'), "is no name of an op"),
         (lambda file: file["entries"][0].update(dtypes=[]), "dtypes must give"),
         (lambda file: file["entries"][0]["problem"].update(m=2**31), "m must be a whole number from 1"),
+        (lambda file: file["entries"][0]["problem"].update(inner_axes="k'"), "inner_axes must be one of kk, kn"),
         (lambda file: file["entries"][0]["kernel"].update(splits=0), "splits must be a whole number from 1"),
         (lambda file: file["entries"][0]["kernel"].update(tile="128x128"), r"tile must be \[rows, columns\]"),
         (lambda file: file["entries"][0]["kernel"].update(family="sm70"), "family must be one of"),
@@ -122,9 +126,11 @@ def test_a_new_entry_replaces_only_its_like(description):
     path, stored = _tuning.path_beside(description), _tuning.read(STORED)
     again = dataclasses.replace(stored[1], kernel=_tuning.Kernel("sm90", (64, 64), (1, 1), 2))
     elsewhere = dataclasses.replace(stored[1], gpu="NVIDIA H100 PCIe", multiprocessors=114)
-    for entry in (again, elsewhere):
+    transposed = dataclasses.replace(stored[1], problem=dataclasses.replace(stored[1].problem, inner_axes="kk"))
+    for entry in (again, elsewhere, transposed):
         _tuning.add(path, entry)
-    assert _tuning.read(path) == (elsewhere, again, stored[0], stored[2])
+    assert _tuning.read(path) == (transposed, elsewhere, again, stored[0], stored[2])
+    assert "tuned for 2 problems" in _generator.check(_generator.Description.from_file(description))
     assert {each.name for each in path.parent.iterdir()} == {"mylib.op", "mylib.tuning.json"}
 
 
@@ -184,13 +190,18 @@ def one_op(tmp_path):
     return path
 
 
-@pytest.mark.gpu
-def test_later_builds_run_the_kernel_that_the_file_names(one_op, capsys, monkeypatch):
-    def with_a_slow_default(rivals, sets):
+@pytest.fixture
+def slow_default(monkeypatch):
+    def time_rivals(rivals, sets):
         times = _timing.time_rivals(rivals, sets)
         return times | {next(iter(rivals)): 10 * max(times.values())}
 
-    monkeypatch.setattr(_tune, "time_rivals", with_a_slow_default)
+    monkeypatch.setattr(_tune, "time_rivals", time_rivals)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("slow_default")
+def test_later_builds_run_the_kernel_that_the_file_names(one_op, capsys, monkeypatch):
     progress = []
     monkeypatch.setattr(_tune, "show_progress", progress.append)
     shapes = ["--shape", "M=512,N=512,K=512", "--shape", "M=8,N=64,K=4096"]
@@ -206,6 +217,23 @@ def test_later_builds_run_the_kernel_that_the_file_names(one_op, capsys, monkeyp
         _tuning.add(path, dataclasses.replace(square, kernel=dataclasses.replace(square.kernel, splits=splits)))
         gemm = opforge.load(one_op).gemm
         assert len(kernels_run_by(lambda gemm=gemm: gemm(a, a))) == splits
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("slow_default")
+def test_an_entry_holds_only_for_the_layout_that_was_timed(one_op):
+    command = ["tune", str(one_op), "--shape", "M=512,N=512,K=512", "--candidates", "2"]
+    path = _tuning.path_beside(one_op)
+    assert _cli.main([*command, "--transposed", "b"]) == 0
+    (entry,) = _tuning.read(path)
+    assert entry.problem.inner_axes == "kk"
+
+    _tuning.add(path, dataclasses.replace(entry, kernel=dataclasses.replace(entry.kernel, splits=2)))
+    gemm = opforge.load(one_op).gemm
+    a = torch.ones(512, 512, dtype=torch.bfloat16, device="cuda")
+    assert [len(kernels_run_by(lambda b=b: gemm(a, b))) for b in (a.T, a)] == [2, 1]
+    assert _cli.main(command) == 0
+    assert [each.problem.inner_axes for each in _tuning.read(path)] == ["kn", "kk"]
 
 
 @pytest.mark.gpu

@@ -167,7 +167,7 @@ TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]")
   CHECK(choose({{4096, 4104, 4096}, Family::kSm90}, {{{128, 256}}}).tail.first_column == 4096);
   CHECK(choose({{4232, 4096, 4096}, Family::kSm90}, {}).tail.first_row == 4096);
   CHECK_FALSE(choose(kSquare, {}).tail.exists());
-  CHECK_FALSE(choose(wide, {{}, false, {{132, wide.shape, {Family::kSm90, {128, 256}, {2, 1}, 2}}}}).tail.exists());
+  CHECK_FALSE(choose(wide, {{}, false, {{132, wide.shape, {}, {Family::kSm90, {128, 256}, {2, 1}, 2}}}}).tail.exists());
 }
 
 TEST_CASE("blocks share their loads where rows start within a sector", "[runtime]") {
@@ -206,7 +206,7 @@ TEST_CASE("a pinned split keeps its partial sums within an int", "[runtime]") {
 }
 
 TEST_CASE("a tuned kernel is for its own shape and GPU, and yields to a pin", "[runtime]") {
-  Tuning tuning = {{}, false, {{132, kSquare.shape, kUnlikely}}};
+  Tuning tuning = {{}, false, {{132, kSquare.shape, {}, kUnlikely}}};
   CHECK(is_same(choose(kSquare, tuning), kUnlikely));
   CHECK(choose({{4096, 4096, 4032}, Family::kSm90}, tuning).splits == 1);
   CHECK(choose(kSquare, tuning, {114, Family::kSm90}).splits == 1);
@@ -214,12 +214,35 @@ TEST_CASE("a tuned kernel is for its own shape and GPU, and yields to a pin", "[
   CHECK(choose({kSquare.shape, Family::kSm90, false, /*transposes_a=*/true}, tuning).tile.rows <= 128);
   tuning.pin.tile = {64, 64};
   CHECK(choose(kSquare, tuning).tile == tuning.pin.tile);
-  tuning = {{}, false, {{132, kSquare.shape, {Family::kSm90, {100, 7}}}}};
+  tuning = {{}, false, {{132, kSquare.shape, {}, {Family::kSm90, {100, 7}}}}};
   CHECK(is_same(choose(kSquare, tuning), choose(kSquare, {})));
 }
 
+TEST_CASE("a tuned kernel is for its own layout, also where the other is repacked", "[runtime]") {
+  constexpr Matrix kAlongK = {nullptr, 4096, 1};
+  constexpr Matrix kAcrossK = {nullptr, 1, 4096};
+  const Tuning tuning = {{}, false, {{132, kSquare.shape, {'k', 'n'}, kUnlikely}}};
+  for (const ProductKind& kind : {kHalf, ProductKind::of<MatrixProduct<int8_t, int8_t>>()}) {
+    ChoiceMemory memory;
+    const auto is_tuned = [&](const Matrix& a, const Matrix& b) {
+      const Workload workload = workload_of({kSquare.shape, a, b}, kind, kHopper);
+      return is_same(Chooser{kind, kHopper, tuning, &memory}.choose(workload), kUnlikely);
+    };
+    CHECK(is_tuned(kAlongK, kAcrossK));
+    CHECK(is_tuned(kAlongK, {nullptr, 2, 8192}));
+    CHECK_FALSE(is_tuned(kAlongK, kAlongK));
+    CHECK_FALSE(is_tuned(kAcrossK, kAlongK));
+    CHECK_FALSE(is_tuned(kAcrossK, kAcrossK));
+  }
+}
+
+TEST_CASE("a single row runs along K, whatever its strides", "[runtime]") {
+  CHECK(workload_of({{1, 64, 64}, {nullptr, 1, 64}, {nullptr, 64, 1}}, kHalf, kHopper).inner_axes.of_a == 'k');
+  CHECK(workload_of({{2, 64, 64}, {nullptr, 1, 64}, {nullptr, 64, 1}}, kHalf, kHopper).inner_axes.of_a == 'm');
+}
+
 TEST_CASE("a batch-invariant op keeps one family and whole sums at every M", "[runtime]") {
-  const Tuning invariant = {{}, true, {{132, {1, 64, 16384}, {Family::kSm90, {64, 64}, {1, 1}, 8}}}};
+  const Tuning invariant = {{}, true, {{132, {1, 64, 16384}, {}, {Family::kSm90, {64, 64}, {1, 1}, 8}}}};
   CHECK(choose({{1, 64, 16384}, Family::kSm90}, {}).splits > 1);
   CHECK(choose({{1, 8, 9}, Family::kSm90, /*repacked_rows=*/9}, {}).family == Family::kSimt);
   for (int m = 1; m < 100000; m *= 3) {

@@ -52,6 +52,13 @@ TEST_CASE("a phase that no tap reaches stays on the best family, and needs no wo
   CHECK(plan_conv(problem, {kHalf, {108, Family::kSm80}, {}}).gemm.kernel.family == Family::kSimt);
 }
 
+TEST_CASE("a filter's gradient is costed with its B as it will be packed", "[runtime]") {
+  ConvProblem problem = layer(128, 128, 3);
+  problem.b.channel_stride = int64_t{kSize} * kSize;
+  CHECK(detail::workload_of_tiles({}, problem, kGradient, Family::kSm90).transposes_b);
+  CHECK_FALSE(detail::workload_of_tiles({}, problem, kHalf, Family::kSm90).transposes_b);
+}
+
 TEST_CASE("few channels go through the window, with no workspace", "[runtime]") {
   for (const int channels : {1, 3, 4}) {
     const ConvPlan windowed = plan(layer(channels, 200, 7, 2));
