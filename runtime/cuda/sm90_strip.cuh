@@ -36,10 +36,12 @@ struct RunBuffer {
     return shared_address(box) + (own ^ (first_byte + 16 * pair));
   }
 
+  // As above, the lane's bits of the place are apart from the pair's, so its part is worked out once.
   template <typename Pair>
   OPFORGE_DEVICE Pair& own(int pair, int half) const {
-    const int byte = (4 * pair + lane_index() % 4) * sizeof(Pair);
-    return *reinterpret_cast<Pair*>(at(lane_index() / 4, byte) + half * 8 * kWidth);
+    constexpr int kBytes = sizeof(Pair);
+    const int first = swizzled<kWidth>(lane_index() / 4, lane_index() % 4 * kBytes) ^ first_byte;
+    return *reinterpret_cast<Pair*>(box + (first ^ 4 * pair * kBytes) + half * 8 * kWidth);
   }
 };
 
