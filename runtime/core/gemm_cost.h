@@ -1,5 +1,5 @@
 // The cost model that ranks the kernels for a product. It counts clock cycles, roughly: the constants are fitted to
-// an H100's and an H200's times for about two thousand shapes, and only the order of the candidates matters.
+// an H100's and an H200's times for about three thousand shapes, and only the order of the candidates matters.
 #pragma once
 
 #include "persistent_cost.h"
@@ -124,6 +124,8 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
   const double splits = kind.ragged == Ragged::kSum ? 1 : ceil_div(all_steps, steps);
   const double waves = count_tiles(shape, kind, kernel) * splits / multiprocessors;
   const double computing = estimate_computing(workload, kind, kernel, waves, steps);
+  const double reading = count_operand_bytes(shape, kind, kernel) / (13 * multiprocessors);
+  const double queuing = estimate_queuing(workload, kind, kernel, waves * multiprocessors * steps);
 
   const double partial_bytes = static_cast<double>(shape.elements()) * kind.products * kind.accumulator_bytes * splits;
   const double bytes_per_cycle = (kind.reads_patches ? 7 : 9) * multiprocessors;  // a convolution maps its rows
@@ -131,8 +133,7 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
 
   // Blocks start early only on multiprocessors that the kernel before leaves free, and the next is often its like.
   const double starting = (waves > 0.5 ? 1000 : 0) + 1000 * (kernel.cluster.area() - 1);
-  return soft_maximum({computing, count_operand_bytes(shape, kind, kernel) / (13 * multiprocessors)}) + starting +
-         reducing + repacking;
+  return soft_maximum({computing, reading, queuing}) + starting + reducing + repacking;
 }
 
 // The launch before a tail, which is the same whatever tile the tail takes.

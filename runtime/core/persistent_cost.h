@@ -24,6 +24,11 @@ inline double estimate_line(const Workload& workload, const ProductKind& kind, c
   return kernel.cluster.area() == 1 ? cycles : cycles * (1 + 1.1 * larger(1 - shared_to_other, 0.0));
 }
 
+// What a producer takes to ask for a step of its operand. A transposed one comes in a box for each panel.
+inline double estimate_asking(bool is_transposed, int lines, int sharers) {
+  return is_transposed ? 255 + 100 * larger(1.0 * ceil_div(lines, kPanelLines) / sharers, 1.0) : 210;
+}
+
 // A step is bound by its multiplications, by the lines that one multiprocessor can take in, by the lines that L2 can
 // give them all, or by the time that it takes to ask for their boxes and for the lines that straddle.
 inline double estimate_step(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
@@ -41,9 +46,24 @@ inline double estimate_step(const Workload& workload, const ProductKind& kind, c
   const double line_cycles = estimate_line(workload, kind, kernel, waves);
   const double giving = ((own_a + own_b) * line_cycles + 2.7 * straddling) * smaller(waves, 1.0);
 
-  const double boxes =
-      workload.transposes_b ? larger(1.0 * ceil_div(tile.columns, kPanelLines) / kernel.cluster.rows, 1.0) : 1;
-  return soft_maximum({multiplying, taking, giving, 100 + 110 * boxes, 3.4 * straddling});
+  const double asking = larger(estimate_asking(workload.transposes_a, tile.rows, kernel.cluster.columns),
+                               estimate_asking(workload.transposes_b, tile.columns, kernel.cluster.rows));
+  return soft_maximum({multiplying, taking, giving, asking, 3.4 * straddling});
+}
+
+// Requests for the same few lines queue in L2. So a small operand that every tile loads can set the pace of a whole
+// launch, above all if its rows straddle lines.
+inline double estimate_queuing(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
+                               double all_steps) {
+  if (kernel.family != Family::kSm90 || !kind.is_plain()) return 0;
+  const GemmShape& shape = workload.shape;
+  const auto of = [&](int rows, int tile_rows, int sharers, int alignment) {
+    const double lines = 1.0 * shape.batches() * rows * static_cast<double>(shape.k) * kind.operand_bytes / kLineBytes;
+    const double requests = all_steps * smaller(tile_rows, rows) / sharers * (1 + 8 * weigh_straddling(alignment));
+    return requests / (12.5 + lines / 37);
+  };
+  return of(shape.m, kernel.tile.rows, kernel.cluster.columns, workload.a_alignment) +
+         of(shape.n * kind.products, kernel.tile.columns, kernel.cluster.rows, workload.b_alignment);
 }
 
 inline double estimate_finishing(const Workload& workload, const KernelChoice& kernel) {

@@ -179,6 +179,20 @@ TEST_CASE("blocks share their loads where rows start within a sector", "[runtime
   CHECK(cluster_for(2440).area() == 2);
 }
 
+TEST_CASE("a B of few cache lines is asked for less often than short tiles would", "[runtime]") {
+  const GemmProblem problem = {{20000, 768, 8}, {nullptr, 8, 1}, {nullptr, 8, 1}, {nullptr, 768, 1}};
+  const KernelChoice kernel = choose(workload_of(problem, kHalf, kHopper), {});
+  CHECK(result_tile_of(kernel, kHalf).rows >= 256);
+}
+
+TEST_CASE("a copy of short rows is costed at its own pitch", "[runtime]") {
+  const auto alignment_for = [](int k) {
+    return workload_of({{512, 512, k}, {nullptr, k, 1}, {nullptr, k, 1}}, kHalf, kHopper).b_alignment;
+  };
+  CHECK(alignment_for(19) == 16);
+  CHECK(alignment_for(1019) == kLineBytes);
+}
+
 TEST_CASE("a tile of four-byte results ends on a whole box", "[runtime]") {
   Workload workload = {{420, 14528, 256}, Family::kSm90};
   CHECK(choose(workload, {}).tile.columns % 32 != 0);
