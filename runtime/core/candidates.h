@@ -164,7 +164,6 @@ inline std::vector<Candidate> list_candidates(const Workload& workload, const Pr
   if (suits_dot_kernel(workload.shape, kind)) add_splits_of({Family::kSimt, kDotTile});
   if (suits_thin_kernel(workload, kind)) add_splits_of({Family::kSm80, kThinTile});
   // A product that is tiny, or has few rows, does not earn back its repacking.
-  if (workload.sm80_reads_in_place) for_each_kernel(Family::kSm80, workload, kind, gpu, add_splits_of);
   if (workload.repacked_rows > 0) for_each_kernel(Family::kSimt, workload, kind, gpu, add_splits_of);
   return candidates;
 }

@@ -96,7 +96,7 @@ inline KernelChoice choose_for_list(Family family, const std::vector<GemmShape>&
 // Weighing the candidates takes microseconds, so a thread remembers its latest choices for each op.
 class ChoiceMemory {
  public:
-  using Key = std::array<int64_t, 19>;
+  using Key = std::array<int64_t, 18>;
 
   template <typename Choose>
   KernelChoice recall(const Key& key, const Choose& choose) {
@@ -130,10 +130,9 @@ struct Chooser {
     const GemmShape& shape = workload.shape;
     return memory->recall(
         {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, static_cast<int>(workload.family),
-         workload.repacked_rows, workload.sm80_reads_in_place, workload.may_flip, gpu.forced_family.has_value(),
-         workload.transposes_a, workload.transposes_b, workload.a_alignment, workload.b_alignment,
-         static_cast<int>(workload.spacing), workload.inner_axes.of_a, workload.inner_axes.of_b, gpu.multiprocessors,
-         reinterpret_cast<intptr_t>(&tuning)},
+         workload.repacked_rows, workload.may_flip, gpu.forced_family.has_value(), workload.transposes_a,
+         workload.transposes_b, workload.a_alignment, workload.b_alignment, static_cast<int>(workload.spacing),
+         workload.inner_axes.of_a, workload.inner_axes.of_b, gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},
         anew);
   }
 };

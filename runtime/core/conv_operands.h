@@ -191,8 +191,7 @@ inline bool suits_im2col_copies(const ConvProblem& problem, int bytes) {
 }
 
 inline OperandPlan examine_b(const ConvPlan& plan, const Matrix& b, int64_t k, const ProductKind& kind) {
-  return examine_operand(b, plan.writing.columns, k, kind.operand_bytes,
-                         kind.reads_transposed(plan.gemm.kernel.family));
+  return examine_operand(b, plan.writing.columns, k, kind.operand_bytes, kind.reads_transposed());
 }
 
 // The summed axes are padded to `extents`, and the columns to `columns`. The latter go innermost, or outermost.

@@ -115,7 +115,8 @@ inline double estimate_cycles(const Workload& workload, const ProductKind& kind,
   const double multiprocessors = gpu.multiprocessors;
   const double repacked_bytes =
       static_cast<double>(workload.repacked_rows) * static_cast<double>(shape.k) * kind.operand_bytes;
-  const double repacking = workload.repacks_for(kernel.family) ? 2000 + repacked_bytes / (9 * multiprocessors) : 0;
+  const bool repacks = workload.repacked_rows > 0 && kernel.family != Family::kSimt;
+  const double repacking = repacks ? 2000 + repacked_bytes / (9 * multiprocessors) : 0;
   if (kernel.family == Family::kSm90 && kind.ragged == Ragged::kRows)
     return estimate_ragged_rows(workload, kind, gpu, kernel) + repacking;
 

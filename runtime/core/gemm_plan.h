@@ -90,22 +90,31 @@ inline void reserve_repacked(OperandPlan& operand, int rows, const GemmShape& sh
   operand.workspace_offset = reserve(workspace_bytes, slab * inner_copies * outer_copies * element_bytes);
 }
 
+// Transposing an operand anew for each tile is less work than a copy, unless it meets many of the other's rows.
+inline bool pays_to_transpose_in_stage(const Matrix& matrix, int64_t other_rows, const GemmShape& shape) {
+  constexpr int kMostRowsMet = 1024;
+  const int sharers = shape.batches() / (shape.inner_batches_of(matrix) * shape.outer_batches_of(matrix));
+  return other_rows * sharers <= kMostRowsMet;
+}
+
 inline void examine_operands(GemmPlan& plan, const GemmProblem& problem, const ProductKind& kind, Family family) {
   const GemmShape& shape = problem.shape;
-  const auto examine = [&](const Matrix& matrix, int64_t rows) {
-    return examine_operand(matrix, static_cast<int>(rows), shape.k, kind.operand_bytes, kind.reads_transposed(family));
+  const auto examine = [&](const Matrix& matrix, int64_t rows, int64_t other_rows) {
+    const bool may_transpose = kind.transposes_in_stage(family) ? pays_to_transpose_in_stage(matrix, other_rows, shape)
+                                                                : kind.reads_transposed();
+    return examine_operand(matrix, static_cast<int>(rows), shape.k, kind.operand_bytes, may_transpose);
   };
   const auto copy_if_transposed = [](OperandPlan& operand) {
     if (operand.transposed) operand = {operand.matrix, false, true};
   };
-  plan.a = examine(problem.a, rows_of_a(problem, kind));
-  plan.b = examine(problem.b, shape.n);
+  plan.a = examine(problem.a, rows_of_a(problem, kind), int64_t{shape.n} * kind.products);
+  plan.b = examine(problem.b, shape.n, shape.m);
   if (!kind.may_transpose_a()) copy_if_transposed(plan.a);
   if (kind.gathers && problem.a.row_stride * kind.operand_bytes > UINT32_MAX) plan.a.repacked = true;
   if (kind.products == 1) return;
 
   // One instruction reads both, so they must lie the same way.
-  plan.second_b = examine(problem.second_b, shape.n);
+  plan.second_b = examine(problem.second_b, shape.n, shape.m);
   if (plan.b.transposed == plan.second_b.transposed) return;
   copy_if_transposed(plan.b);
   copy_if_transposed(plan.second_b);
@@ -160,10 +169,6 @@ inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind,
   workload.transposes_b = trial.b.transposed;
   workload.a_alignment = detail::line_alignment(trial.a, problem.shape.k, kind.operand_bytes);
   workload.b_alignment = detail::line_alignment(trial.b, problem.shape.k, kind.operand_bytes);
-  if (workload.repacked_rows > 0 && kind.reads_transposed(Family::kSm80) != kind.reads_transposed(workload.family)) {
-    detail::examine_operands(trial, problem, kind, Family::kSm80);
-    workload.sm80_reads_in_place = detail::count_repacked_rows(trial, problem, kind) == 0;
-  }
   return workload;
 }
 

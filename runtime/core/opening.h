@@ -9,7 +9,7 @@ class Opening {
  public:
   constexpr Opening() = default;
 
-  // The first `steps` of K, or as many as there are. The matrix has 16-bit elements if it is transposed.
+  // The first `steps` of K, or as many as there are.
   OPFORGE_HOST_DEVICE constexpr Opening(const Matrix& matrix, bool transposed, int rows, int64_t k, int element_bytes,
                                         int steps)
       : first_(static_cast<const char*>(matrix.data)),

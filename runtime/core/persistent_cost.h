@@ -24,9 +24,18 @@ inline double estimate_line(const Workload& workload, const ProductKind& kind, c
   return kernel.cluster.area() == 1 ? cycles : cycles * (1 + 1.1 * larger(1 - shared_to_other, 0.0));
 }
 
-// What a producer takes to ask for a step of its operand. A transposed one comes in a box for each panel.
-inline double estimate_asking(bool is_transposed, int lines, int sharers) {
-  return is_transposed ? 255 + 100 * larger(1.0 * ceil_div(lines, kPanelLines) / sharers, 1.0) : 210;
+// What it takes to ask for a step of an operand. A transposed one comes in square boxes, which measure slower in a
+// product than in a convolution.
+inline double estimate_asking(const ProductKind& kind, bool is_transposed, int lines, int sharers) {
+  if (!is_transposed) return 210;
+  const double boxes = larger(1.0 * ceil_div(lines, kind.step_elements(Family::kSm90)) / sharers, 1.0);
+  return (kind.reads_patches ? 110 : 255) + 100 * boxes;
+}
+
+// Shared memory cannot feed the tensor cores while a step is transposed in it.
+inline double estimate_transposing(const Workload& workload, const ProductKind& kind, TileShape tile) {
+  if (!kind.transposes_in_stage(Family::kSm90)) return 0;
+  return 5.5 * ((workload.transposes_a ? tile.rows : 0) + (workload.transposes_b ? tile.columns : 0));
 }
 
 // A step is bound by its multiplications, by the lines that one multiprocessor can take in, by the lines that L2 can
@@ -34,9 +43,9 @@ inline double estimate_asking(bool is_transposed, int lines, int sharers) {
 inline double estimate_step(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
                             double waves) {
   const TileShape tile = kernel.tile;
-  const double multiplying = estimate_multiplying(kind, tile, tile.area());
+  const double multiplying = estimate_multiplying(kind, tile, tile.area()) + estimate_transposing(workload, kind, tile);
   const double a_lines = kind.reads_patches ? 1.3 * tile.rows : smaller(tile.rows, round_up(workload.shape.m, 8));
-  const double b_lines = workload.weigh_lines_of_b(tile.columns);
+  const double b_lines = workload.weigh_lines_of_b(kind, tile.columns);
   const double taking = 1.9 * (a_lines + b_lines);
 
   const double own_a = a_lines / kernel.cluster.columns;
@@ -46,8 +55,8 @@ inline double estimate_step(const Workload& workload, const ProductKind& kind, c
   const double line_cycles = estimate_line(workload, kind, kernel, waves);
   const double giving = ((own_a + own_b) * line_cycles + 2.7 * straddling) * smaller(waves, 1.0);
 
-  const double asking = larger(estimate_asking(workload.transposes_a, tile.rows, kernel.cluster.columns),
-                               estimate_asking(workload.transposes_b, tile.columns, kernel.cluster.rows));
+  const double asking = larger(estimate_asking(kind, workload.transposes_a, tile.rows, kernel.cluster.columns),
+                               estimate_asking(kind, workload.transposes_b, tile.columns, kernel.cluster.rows));
   return soft_maximum({multiplying, taking, giving, asking, 3.4 * straddling});
 }
 

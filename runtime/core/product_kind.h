@@ -68,9 +68,14 @@ struct ProductKind {
     return family == Family::kSm90 && gathers && (operand_bytes == 4 || reads_patches) ? Family::kSm80 : family;
   }
 
-  // Tensor cores transpose 16-bit operands. In the sm80 family, lanes can also pick out single words.
-  OPFORGE_HOST_DEVICE constexpr bool reads_transposed(Family family) const {
-    return operand_bytes == 2 || (operand_bytes == 4 && family == Family::kSm80 && is_plain());
+  // Tensor cores transpose 16-bit operands. The kernels also transpose the single words of tf32 themselves.
+  OPFORGE_HOST_DEVICE constexpr bool reads_transposed() const {
+    return operand_bytes == 2 || (operand_bytes == 4 && is_plain());
+  }
+
+  // Hopper's does so in shared memory, anew for each tile.
+  OPFORGE_HOST_DEVICE constexpr bool transposes_in_stage(Family family) const {
+    return family == Family::kSm90 && operand_bytes == 4 && reads_transposed();
   }
 
   // Whether a call's A may be read either way round. A tile of gathered or ragged rows may start at any row, which in

@@ -26,7 +26,7 @@ inline GroupTiles estimate_group(const Workload& workload, const ProductKind& ki
                                           : larger<double>(rows + kGroupRows / 2.0, kGroupRows) / down;
   const double used = smaller<double>(padded, tile.rows);
   const double a_lines = kernel.is_flipped ? smaller<double>(used + kFineWidthStep, tile.rows) : tile.rows;
-  const double b_lines = workload.weigh_lines_of_b(tile.columns);
+  const double b_lines = workload.weigh_lines_of_b(kind, tile.columns);
   const double area = used * columns / across;
 
   const KernelChoice multiplied = as_multiplied(kernel);

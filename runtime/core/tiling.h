@@ -99,6 +99,7 @@ class TileSchedule {
 // Tensor-core kernels hold operands as panels: 64 lines of 128 bytes, covering 64 rows of the operand for one
 // step of K. A line runs along K, or, for an operand stored the other way, along the rows.
 constexpr int kLineBytes = 128;
+constexpr int kLineChunks = kLineBytes / 16;
 constexpr int kPanelLines = kGroupRows;
 constexpr int kPanelBytes = kPanelLines * kLineBytes;
 

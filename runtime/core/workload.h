@@ -20,18 +20,14 @@ struct Workload {
   dot::Spacing spacing = dot::Spacing::kStrided;
   InnerAxes inner_axes = {};
   int result_pitch = shape.n;  // of the whole result, even where the shape is a body's or a tail's
-  bool sm80_reads_in_place = false;
   bool may_flip = false;
   bool has_wide_results = false;  // of four bytes or more; convolutions and lists do not say
   bool is_tail = false;           // whose blocks start one by one
 
-  bool repacks_for(Family other) const {
-    return repacked_rows > 0 && other != Family::kSimt && !(other == Family::kSm80 && sm80_reads_in_place);
-  }
-
   // For a step of Hopper's. A transposed B comes in whole panels, which are slower where they start within a line.
-  double weigh_lines_of_b(int columns) const {
-    return transposes_b && columns % kPanelLines != 0 ? 1.5 * round_up(columns, kPanelLines) : columns;
+  double weigh_lines_of_b(const ProductKind& kind, int columns) const {
+    const int in_line = kind.step_elements(Family::kSm90);
+    return transposes_b && columns % in_line != 0 ? 1.5 * round_up(columns, in_line) : columns;
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include "groups.cuh"
 #include "sm90_ring.cuh"
+#include "sm90_transpose.cuh"
 #include "sm90_wgmma.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -68,6 +69,19 @@ struct Consumer {
     if constexpr (Product::kRagged == Ragged::kSum) trim_step(step);
   }
 
+  OPFORGE_DEVICE bool has_transposed_operand() const { return arguments.a.transposed || arguments.b[0].transposed; }
+
+  // Every warp group that shares the tile helps, while the step before is multiplied.
+  OPFORGE_DEVICE void transpose_step() const {
+    const int rows = arguments.tile.rows;
+    const int first_line = arguments.a.transposed ? 0 : rows;
+    const int end_line = arguments.b[0].transposed ? ring.stage_bytes / kLineBytes : rows;
+    const int thread = first_row / kGroupRows * kGroupThreads + threadIdx.x % kGroupThreads;
+    transpose_squares(ring.line(0), first_line, end_line, thread, rows / kGroupRows * kGroupThreads);
+    show_writes_to_copy_engine();
+    takes_turns ? sync_group() : sync_consumers<Tile::kConsumerThreads>();
+  }
+
   OPFORGE_DEVICE void trim_step(int step) const {
     using T = typename Product::A;
     constexpr int kStepElements = kInLine<T>;
@@ -105,13 +119,15 @@ struct StepRange {
 };
 
 // Keeps one step in flight behind the one being issued, so the tensor cores never drain.
-template <int kColumns, bool kTransposeA, bool kTransposeB, typename Epilogue, typename Tile, typename Accumulator>
+template <int kColumns, bool kTransposeA, bool kTransposeB, bool kInStage = false, typename Epilogue, typename Tile,
+          typename Accumulator>
 OPFORGE_DEVICE void multiply_as(Accumulator* sums, const Consumer<Epilogue, Tile>& consumer, StepRange& range) {
   Ring& ring = consumer.ring;
   int step = range.first;
 #pragma unroll 1
   do {
     consumer.await_step(step);
+    if constexpr (kInStage) consumer.transpose_step();
     consumer.template start_step<kColumns, kTransposeA, kTransposeB>(sums, 0, step > 0);
     wait_for_wgmmas<1>();
     if (step > range.first) consumer.release(range.last_stage);
@@ -184,6 +200,10 @@ OPFORGE_DEVICE void multiply_at_width(Accumulator* sums, const Consumer<Epilogue
     if (consumer.multiplied_columns() <= kNarrower) return multiply_at_width<kNarrower>(sums, consumer, range);
   }
 
+  if constexpr (kTransposesInStage<Product>) {
+    if (consumer.has_transposed_operand())
+      return multiply_as<kColumns, false, false, /*kInStage=*/true>(sums, consumer, range);
+  }
   if constexpr (sizeof(typename Product::A) != 2) {
     multiply_untransposed<kColumns>(sums, consumer, range);
   } else if constexpr (Product::kSumsPositions) {
@@ -251,6 +271,7 @@ OPFORGE_DEVICE void pass_over_steps(const Consumer<Epilogue, Tile>& consumer) {
   for (int step = 0; step < consumer.work.steps; ++step, ring.advance()) {
     if (step == consumer.steps_before_pause()) await_group(consumer.group - 1);
     wait_for_phase(ring.full(), ring.lap);
+    if (kTransposesInStage<typename Epilogue::Product> && consumer.has_transposed_operand()) consumer.transpose_step();
     __syncwarp();
     consumer.release(ring.stage);
   }

@@ -47,7 +47,7 @@ template <template <bool> typename Loader, typename Epilogue, typename... Furthe
 OPFORGE_DEVICE void load_matrix(const Arguments<Epilogue>& arguments, const Operand& operand, const Work& work,
                                 Ring& ring, int first_byte, const Further&... further) {
   using T = typename Epilogue::Product::A;
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (kReadsTransposed<typename Epilogue::Product>) {
     if (operand.transposed) {
       Loader<true> loader(operand, work, kInLine<T>, further...);
       return load_steps(arguments, loader, ring, work.steps, first_byte, operand.bytes);

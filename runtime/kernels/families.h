@@ -13,6 +13,9 @@ template <typename Product, typename Plain, typename IfGathered, typename IfPatc
 using FirstOperand = Either<Product::kReadsPatches, IfPatches, Either<Product::kGathers, IfGathered, Plain>>;
 
 template <typename Product>
+constexpr bool kReadsTransposed = ProductKind::of<Product>().reads_transposed();
+
+template <typename Product>
 constexpr bool kMayTransposeA = ProductKind::of<Product>().may_transpose_a();
 
 // On Hopper, warps of the producer's group copy its rows, 16 bytes to a lane.
@@ -32,7 +35,7 @@ struct Operand {
   TensorMap map;
   int rows;
   int bytes;     // in a stage
-  int box_rows;  // a panel's, if it is transposed
+  int box_rows;  // a line's worth, if it is transposed
   bool transposed;
   bool is_shared;          // the blocks of a cluster take turns with its boxes, and load each for both
   bool has_outer_batches;  // a map cannot have a stride of 0, so a shared operand keeps coordinate 0
@@ -42,7 +45,7 @@ struct Operand {
   // TMA is slow to fill lines past the end with zeros. So a last tile is loaded from this many rows earlier, and read
   // from as many lines into its stage. It is the same for both Bs of a pair.
   OPFORGE_HOST_DEVICE int lines_before(int row) const {
-    return larger(smaller(row + bytes / kLineBytes - rows, row), 0) & (transposed ? -kPanelLines : -8);
+    return larger(smaller(row + bytes / kLineBytes - rows, row), 0) & (transposed ? -box_rows : -8);
   }
 };
 
@@ -122,6 +125,9 @@ template <typename Product, typename Tile>
 constexpr bool kTakesLoneSteps = ProductKind::of<Product>().takes_lone_steps(Tile::kRows);
 
 template <typename Product>
+constexpr bool kTransposesInStage = ProductKind::of<Product>().transposes_in_stage(Family::kSm90);
+
+template <typename Product>
 constexpr bool kHasFineWidths = ProductKind::of<Product>().has_fine_widths();
 
 // A group's last tile may be half empty, so equal shares of tiles would not be equal shares of work.
@@ -147,7 +153,7 @@ struct Layout {
   static constexpr int kColumns = kTileColumns;
   static constexpr int kGroups = kRows / kGroupRows;
   static constexpr int kConsumerWarps = 4 * kGroups;
-  static constexpr int kProducerThreads = 4 * kWarpSize;
+  static constexpr int kProducerThreads = kGroupThreads;
   static constexpr int kConsumerThreads = kConsumerWarps * kWarpSize;
   static constexpr int kThreads = kProducerThreads + kConsumerThreads;
 
@@ -185,9 +191,6 @@ struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
 }  // namespace sm90
 
 namespace sm80 {
-
-template <typename Product>
-constexpr bool kReadsTransposed = ProductKind::of<Product>().reads_transposed(Family::kSm80);
 
 struct Operand {
   Matrix matrix;

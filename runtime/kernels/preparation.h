@@ -7,7 +7,6 @@
 namespace opforge OPFORGE_HIDDEN {
 
 // Each thread copies a chunk of 16 bytes from one row, or from several of a large and dense matrix.
-constexpr int kLineChunks = kLineBytes / 16;
 constexpr int kRepackThreads = kPanelLines * kLineChunks;
 constexpr int kDenseRows = 2;  // where it is dense along K
 constexpr int kQuadRows = 4;   // where it is dense down the rows: one load brings an element of each

@@ -123,7 +123,9 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   using Tile = sm90::Layout<kRows, kColumns>;
   const GemmShape& shape = task.shape;
   const KernelChoice& kernel = plan.kernel;
-  const bool keeps_b = can_keep_b(shape, kKind, kernel);
+  // Warp groups transpose each step together, so none can run alone, and a B that stayed would be transposed back.
+  const bool transposes_in_stage = kKind.transposes_in_stage(Family::kSm90) && (plan.a.transposed || plan.b.transposed);
+  const bool keeps_b = can_keep_b(shape, kKind, kernel) && !(transposes_in_stage && plan.b.transposed);
   const KernelChoice multiplied = as_multiplied(kernel);
   sm90::Arguments<Epilogue> arguments = {{}, {}, {}, task, multiplied.tile, multiplied.cluster};
   const int b_bytes = kernel.is_flipped ? describe_flipped_operands(arguments, device, plan)
@@ -132,7 +134,7 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   if (keeps_b) arguments.memory.stages -= arguments.memory.stages % kKind.count_steps(Family::kSm90, shape.k);
   arguments.keeps_b = keeps_b;
   if (task.schedule.count() * kernel.cluster.area() > plan.blocks)
-    arguments.lone_steps = count_lone_steps(shape, kKind, kernel, arguments.memory.stages);
+    arguments.lone_steps = transposes_in_stage ? 0 : count_lone_steps(shape, kKind, kernel, arguments.memory.stages);
   else if constexpr (sm90::kHasOpenings<typename Epilogue::Product>)
     describe_openings(arguments.openings, plan, shape, kKind, Tile::kConsumerThreads);
   const bool in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);

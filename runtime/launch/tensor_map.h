@@ -71,7 +71,7 @@ struct Share {
 
 inline Operand describe_operand(const Device& device, const OperandPlan& plan, int rows, Share share,
                                 const GemmShape& shape, int element_bytes) {
-  const int box_rows = plan.transposed ? kPanelLines : share.rows / share.blocks;
+  const int box_rows = plan.transposed ? kLineBytes / element_bytes : share.rows / share.blocks;
   const MapRequest request = {plan.transposed ? transpose(plan.matrix) : plan.matrix,
                               plan.transposed ? shape.k : rows,
                               plan.transposed ? rows : shape.k,

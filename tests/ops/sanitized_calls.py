@@ -53,6 +53,7 @@ for m, n in with_many_tiles((1500, 1032)):  # flipped, in groups
 for m, n in with_many_tiles((5, 2999), (5, 5000)):  # in tiles narrower than their instructions
     ops.dense.linear_gelu(random(bfloat16, m, 72), random(bfloat16, n, 72), None, random(bfloat16, m, n))
 run_each_kernel("dense", "bmm", random(float32, 1, 36, 144).mT, random(float32, 1, 140, 36).mT)
+run_each_kernel("dense", "bmm_tf32", random(float32, 1, 72, 140).mT, random(float32, 1, 72, 200))
 image, filters = random(float16, 4, 9, 9, 64).movedim(-1, 1), random(float16, 72, 1, 1, 64).movedim(-1, 1)
 run_each_kernel("conv", "conv2d", image, filters)
 ops.conv.conv2d_input(image.shape, filters, random(float16, 4, 72, 5, 5), 2)  # three of its phases have no taps

@@ -8,7 +8,7 @@ import torch
 from opforge._referee import Referee
 from opforge._reference.inputs import uneven_offsets, with_layout
 from opforge._verify import make_check
-from support import DEFINITIONS, Bench
+from support import DEFINITIONS, Bench, kernels_run_by
 from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, uint8
 
 pytestmark = pytest.mark.gpu
@@ -233,13 +233,18 @@ def test_float32_in_every_layout(gpu, shape):
     check_each(gpu, "dense.bmm_tf32", a, b)
 
 
-@pytest.mark.usefixtures("mma_sync")
-@pytest.mark.parametrize("shape", [(5, 300, 1000), (132, 260, 68), (100, 36, 524)], ids=str)
-def test_tf32_reads_transposed_operands_where_they_lie(gpu, shape):
+@pytest.mark.parametrize("shape", [(5, 300, 1000), (132, 260, 68), (100, 36, 524), (900, 1020, 100)], ids=str)
+def test_tf32_in_every_layout(gpu, family, shape):
     m, n, k = shape
-    a, b = gpu.random(float32, 2, m, k), gpu.random(float32, 2, k, n)
-    for layout in LAYOUTS[: 2 if m % 4 == 0 else 1]:
-        assert "sm80" in {each.family for each in check_each(gpu, "dense.bmm_tf32", with_layout(a, layout), b)}
+    a, b = gpu.random(float32, 6, m, k), gpu.random(float32, 6, k, n)
+    for a_layout, b_layout in itertools.product(LAYOUTS, repeat=2):
+        check_each(gpu, "dense.bmm_tf32", with_layout(a, a_layout), with_layout(b, b_layout))
+
+
+@pytest.mark.usefixtures("mma_sync")
+def test_tf32_reads_transposed_operands_where_they_lie(gpu):
+    a, b = gpu.random(float32, 2, 64, 1000).mT, gpu.random(float32, 2, 64, 1000)
+    assert len(kernels_run_by(lambda: gpu.dense.bmm_tf32(a, b))) == 1
 
 
 def test_each_kind_of_product_a_little_past_whole_waves(gpu):

@@ -51,13 +51,18 @@ TEST_CASE("float32 blocks fill each multiprocessor twice, and start early only i
 
 TEST_CASE("tf32 repacks a transposed weight only for many rows", "[runtime]") {
   constexpr ProductKind kTf32 = ProductKind::of<MatrixProduct<float, float, Precision::kTf32>>();
-  for (const int m : {40, 4096}) {
+  const auto repacks = [&](int m, int batches, int64_t batch_stride_of_b, const Gpu& gpu = kHopper) {
     GemmProblem problem = dense(m, 4096, 4096);
+    problem.shape.inner_batches = batches;
     problem.b = transpose(problem.b);
-    const GemmPlan planned = plan(problem, kTf32);
-    CHECK(planned.b.repacked == (m == 4096));
-    CHECK(planned.kernel.family == (m == 4096 ? Family::kSm90 : Family::kSm80));
-  }
+    problem.b.inner_stride = batch_stride_of_b;
+    return plan(problem, kTf32, gpu).b.repacked;
+  };
+  CHECK_FALSE(repacks(400, 1, 0));
+  CHECK(repacks(4096, 1, 0));
+  CHECK(repacks(400, 16, 0));
+  CHECK_FALSE(repacks(400, 16, int64_t{4096} * 4096));
+  CHECK_FALSE(repacks(4096, 1, 0, {108, Family::kSm80}));
 }
 
 TEST_CASE("a schedule visits every step of every tile once", "[runtime]") {
