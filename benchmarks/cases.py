@@ -36,6 +36,10 @@ def _row_major(dtype: torch.dtype, *batch: int) -> Callable[..., dict[str, Tenso
     return lambda m, n, k: {"a": _random(dtype, *batch, m, k), "b": _random(dtype, *batch, k, n)}
 
 
+def _across_k(m: int, n: int, k: int) -> dict[str, Tensor]:
+    return {"a": _random(bfloat16, k, m).T, "b": _random(bfloat16, k, n)}
+
+
 def _scaled(dtype: torch.dtype) -> Callable[..., dict[str, Tensor]]:
     return lambda m, n, k: {
         "x": _random(dtype, m, k),
@@ -159,12 +163,18 @@ PRODUCTS = (
     _grouped_case("list", "torch.mm on each", "gemm_list", _listed, lambda a, b: list(map(torch.mm, a, b))),
 )
 
-# Those that are also timed on random shapes, and on how many.
+# Those that are also timed on random shapes: on how many, and with which values of M, N and K.
 _NAMED = {case.name: case for case in PRODUCTS}
+_WIDTHS = range(256, 16385, 64)
+_LAYERS = (range(1, 12001), _WIDTHS, _WIDTHS)
+_SHORT = (range(128, 32769), range(128, 4097, 64), range(8, 257, 8))
+_LONG = (range(64, 4097, 64), range(64, 4097, 64), range(1024, 32769, 8))
 RANDOM_PRODUCTS = {
-    "random": (_NAMED["bf16"], 150),
-    "random-float32": (_NAMED["float32"], 40),
-    "random-tf32": (replace(_NAMED["tf32"], name="tf32-row-major", make=_row_major(float32, 1)), 40),
+    "random": (_NAMED["bf16"], 150, _LAYERS),
+    "random-short": (replace(_NAMED["bf16"], name="bf16-short"), 40, _SHORT),
+    "random-gradient": (replace(_NAMED["bf16"], name="bf16-weight-gradient", make=_across_k), 40, _LONG),
+    "random-float32": (_NAMED["float32"], 40, _LAYERS),
+    "random-tf32": (replace(_NAMED["tf32"], name="tf32-row-major", make=_row_major(float32, 1)), 40, _LAYERS),
 }
 
 

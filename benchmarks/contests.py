@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,14 +35,14 @@ class Table:
     prepare: Callable[[list[int]], Timing]  # compiles a shape's peers
 
 
-def random_shapes(count: int) -> list[list[int]]:
+def random_shapes(count: int, sizes: Sequence[range]) -> list[list[int]]:
     """Products that no rule was fitted on. Each size is spread evenly in its logarithm."""
     generator = random.Random(0)
 
-    def between(least: int, most: int) -> int:
-        return round(least * math.pow(most / least, generator.random()))
+    def one_of(values: range) -> int:
+        return values.step * round(values[0] / values.step * math.pow(values[-1] / values[0], generator.random()))
 
-    return [[between(1, 12000), 64 * between(4, 256), 64 * between(4, 256)] for _ in range(count)]
+    return [[one_of(values) for values in sizes] for _ in range(count)]
 
 
 @functools.cache
@@ -124,10 +124,10 @@ def tables(chosen: list[str], *, quick: bool) -> Iterator[Table]:
         for group in one.workloads:
             prepare = functools.partial(prepare_convolution, one, compiles=not quick)
             yield Table(one.name, group, "cuDNN in float16", WORKLOADS["conv2d"][group], prepare)
-    for name, (case, count) in RANDOM_PRODUCTS.items():
+    for name, (case, count, sizes) in RANDOM_PRODUCTS.items():
         if name in chosen:
             prepare = functools.partial(prepare_product, case, compiles=False)
-            yield Table(case.name, "random", case.peer_name, random_shapes(count), prepare)
+            yield Table(case.name, "random", case.peer_name, random_shapes(count, sizes), prepare)
     for each in (*(MAPS if "elementwise" in chosen else ()), *(ROW_OPS if "rows" in chosen else ())):
         prepare = functools.partial(prepare_map, each)
         yield Table(each.name, "large", "a copy", WORKLOADS["elementwise"]["large"], prepare)

@@ -241,6 +241,14 @@ def test_tf32_in_every_layout(gpu, family, shape):
         check_each(gpu, "dense.bmm_tf32", with_layout(a, a_layout), with_layout(b, b_layout))
 
 
+@pytest.mark.parametrize("shape", [(20, 200, 520), (300, 9000, 72)], ids=str)
+def test_a_pair_in_tf32(gpu, family, shape):
+    m, n, k = shape
+    x, w_gate, w_up = gpu.whole(float32, m, k), gpu.whole(float32, k, n), gpu.whole(float32, k, n)
+    check_each(gpu, "fused.gated_tf32", x, w_gate, w_up)
+    check_each(gpu, "fused.gated_tf32", with_layout(x, "transposed"), w_gate, with_layout(w_up, "transposed"))
+
+
 @pytest.mark.usefixtures("mma_sync")
 def test_tf32_reads_transposed_operands_where_they_lie(gpu):
     a, b = gpu.random(float32, 2, 64, 1000).mT, gpu.random(float32, 2, 64, 1000)
