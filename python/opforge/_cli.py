@@ -121,7 +121,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         subparser.add_argument("--op", metavar="NAME", help="only this op")
         subparser.add_argument(
-            "--transposed", action="append", default=[], metavar="NAME", help="pass this matrix as the view w.mT is"
+            "--transposed", action="append", default=[], metavar="NAME", help="store this matrix transposed"
         )
         return subparser
 

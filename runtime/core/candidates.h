@@ -22,11 +22,14 @@ inline bool suits_tile(const Workload& workload, const ProductKind& kind, const 
   return !workload.transposes_b || takes_transposed_b(kind.products, tile.columns);
 }
 
-inline bool suits_cluster(const GemmShape& shape, const ProductKind& kind, const Gpu& gpu, const KernelChoice& kernel) {
+inline bool suits_cluster(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
+                          const KernelChoice& kernel) {
+  const GemmShape& shape = workload.shape;
   if (kernel.cluster.area() == 1) return true;
   if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || !kind.can_run_in(kernel.cluster)) return false;
   // A B that stays in shared memory is loaded less often still.
-  const bool keeps_b = !kernel.is_flipped && can_keep_b(shape, kind, {kernel.family, kernel.tile});
+  const bool keeps_b =
+      !kernel.is_flipped && can_keep_b(shape, kind, {kernel.family, kernel.tile}, workload.transposes_b);
   if (keeps_b || (kernel.is_flipped && !kind.can_flip_in(kernel.cluster))) return false;
   return kernel.cluster.rows == 2 ? shape.m > kernel.tile.rows : shape.n > kernel.tile.columns / kind.products;
 }
@@ -42,7 +45,7 @@ void for_each_kernel(Family family, const Workload& workload, const ProductKind&
         if (!suits_tile(workload, kind, instance, {rows, columns})) continue;
         for (const TileShape cluster : kClusters) {
           const KernelChoice kernel = {family, {rows, columns}, cluster};
-          if (suits_cluster(workload.shape, kind, gpu, kernel)) visit(kernel);
+          if (suits_cluster(workload, kind, gpu, kernel)) visit(kernel);
         }
       }
     }
@@ -58,7 +61,7 @@ void for_each_flipped_kernel(const Workload& workload, const ProductKind& kind, 
       if (!is_flipped_tile({rows, columns})) continue;
       for (const TileShape cluster : kClusters) {
         const KernelChoice kernel = {Family::kSm90, {rows, columns}, cluster, 1, {}, true};
-        if (suits_cluster(workload.shape, kind, gpu, kernel)) visit(kernel);
+        if (suits_cluster(workload, kind, gpu, kernel)) visit(kernel);
       }
     }
   }

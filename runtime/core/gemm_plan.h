@@ -142,9 +142,15 @@ inline dot::Spacing examine_spacing(const GemmProblem& problem, const ProductKin
   return std::max({of(problem.a), of(problem.b), of(kind.products == 2 ? problem.second_b : problem.b)});
 }
 
-// The stride of an axis of one element means nothing.
-inline bool runs_along_k(const Matrix& matrix, int64_t rows, int64_t k) {
-  return rows == 1 || k == 1 || matrix.column_stride <= larger<int64_t>(matrix.row_stride, 1);
+// The stride of an axis of one element means nothing. A pair is read along K if either lies so.
+inline InnerAxes find_inner_axes(const GemmProblem& problem, const ProductKind& kind) {
+  const GemmShape& shape = problem.shape;
+  const auto runs_along_k = [&](const Matrix& matrix, int64_t rows) {
+    return rows == 1 || shape.k == 1 || matrix.column_stride <= larger<int64_t>(matrix.row_stride, 1);
+  };
+  const bool b_does =
+      runs_along_k(problem.b, shape.n) || (kind.products == 2 && runs_along_k(problem.second_b, shape.n));
+  return {runs_along_k(problem.a, rows_of_a(problem, kind)) ? 'k' : 'm', b_does ? 'k' : 'n'};
 }
 
 }  // namespace detail
@@ -159,8 +165,7 @@ inline Family family_for(const GemmProblem& problem, const ProductKind& kind, co
 inline Workload workload_of(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu) {
   Workload workload = {problem.shape, family_for(problem, kind, gpu)};
   workload.spacing = detail::examine_spacing(problem, kind);
-  workload.inner_axes = {detail::runs_along_k(problem.a, rows_of_a(problem, kind), problem.shape.k) ? 'k' : 'm',
-                         detail::runs_along_k(problem.b, problem.shape.n, problem.shape.k) ? 'k' : 'n'};
+  workload.inner_axes = detail::find_inner_axes(problem, kind);
   if (workload.family == Family::kSimt) return workload;
   GemmPlan trial;
   detail::examine_operands(trial, problem, kind, workload.family);

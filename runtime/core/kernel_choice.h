@@ -80,10 +80,12 @@ constexpr Order order_for(const GemmShape& shape, const KernelChoice& kernel) {
 }
 
 // A small B that every tile shares stays in Hopper's ring of stages. Fetched anew for each tile, its few lines
-// would be asked of L2 by every block at once.
+// would be asked of L2 by every block at once. One that is transposed in its stage would be transposed back.
 constexpr int kMostKeptSteps = 4;
 
-constexpr bool can_keep_b(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
+constexpr bool can_keep_b(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel,
+                          bool transposes_b) {
+  if (transposes_b && kind.transposes_in_stage(kernel.family)) return false;
   return kind.is_uniform() && !kernel.is_flipped && shape.n <= result_tile_of(kernel, kind).columns &&
          shape.batches() == 1 && kernel.splits == 1 && kernel.cluster.area() == 1 &&
          kind.count_steps(kernel.family, shape.k) <= kMostKeptSteps;

@@ -106,7 +106,7 @@ constexpr int kPanelBytes = kPanelLines * kLineBytes;
 template <typename T>
 constexpr int kInLine = kLineBytes / sizeof(T);
 
-// On Hopper, a transposed B lies in whole panels, which must leave no gap within a pair.
+// On Hopper, a transposed B comes in boxes of up to a panel, which must leave no gap within a pair.
 OPFORGE_HOST_DEVICE constexpr bool takes_transposed_b(int products, int columns) {
   return products == 1 ? !is_fine_width(columns) : columns % (2 * kPanelLines) == 0;
 }

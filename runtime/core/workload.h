@@ -24,7 +24,7 @@ struct Workload {
   bool has_wide_results = false;  // of four bytes or more; convolutions and lists do not say
   bool is_tail = false;           // whose blocks start one by one
 
-  // For a step of Hopper's. A transposed B comes in whole panels, which are slower where they start within a line.
+  // For a step of Hopper's. A transposed B comes in square boxes, which are slower where they start within a line.
   double weigh_lines_of_b(const ProductKind& kind, int columns) const {
     const int in_line = kind.step_elements(Family::kSm90);
     return transposes_b && columns % in_line != 0 ? 1.5 * round_up(columns, in_line) : columns;

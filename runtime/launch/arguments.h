@@ -123,9 +123,9 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   using Tile = sm90::Layout<kRows, kColumns>;
   const GemmShape& shape = task.shape;
   const KernelChoice& kernel = plan.kernel;
-  // Warp groups transpose each step together, so none can run alone, and a B that stayed would be transposed back.
+  // Warp groups transpose each step together, so none can run alone.
   const bool transposes_in_stage = kKind.transposes_in_stage(Family::kSm90) && (plan.a.transposed || plan.b.transposed);
-  const bool keeps_b = can_keep_b(shape, kKind, kernel) && !(transposes_in_stage && plan.b.transposed);
+  const bool keeps_b = can_keep_b(shape, kKind, kernel, plan.b.transposed);
   const KernelChoice multiplied = as_multiplied(kernel);
   sm90::Arguments<Epilogue> arguments = {{}, {}, {}, task, multiplied.tile, multiplied.cluster};
   const int b_bytes = kernel.is_flipped ? describe_flipped_operands(arguments, device, plan)

@@ -119,7 +119,16 @@ TEST_CASE("cutting off a tail does not make unaligned results cheap to store", "
 
 TEST_CASE("a B that can stay in shared memory is not shared by a cluster instead", "[runtime]") {
   const Workload narrow = {{200704, 128, 128}, Family::kSm90};
-  CHECK(can_keep_b(narrow.shape, kHalf, choose(narrow, {})));
+  CHECK(can_keep_b(narrow.shape, kHalf, choose(narrow, {}), /*transposes_b=*/false));
+}
+
+TEST_CASE("a B that is transposed in its stage cannot stay there, so a cluster may share it", "[runtime]") {
+  constexpr ProductKind kTf32 = ProductKind::of<MatrixProduct<float, float, Precision::kTf32>>();
+  const Tuning pinned = {{{128, 128}, {2, 1}}};
+  Workload workload = {{1024, 128, 128}, Family::kSm90};
+  CHECK(Chooser{kTf32, kHopper, pinned}.choose(workload).cluster.area() == 1);
+  workload.transposes_b = true;
+  CHECK(Chooser{kTf32, kHopper, pinned}.choose(workload).cluster.area() == 2);
 }
 
 TEST_CASE("a B streams past L2 only if it is loaded once, and could not stay there", "[runtime]") {
@@ -248,6 +257,15 @@ TEST_CASE("a tuned kernel is for its own layout, also where the other is repacke
     CHECK_FALSE(is_tuned(kAcrossK, kAlongK));
     CHECK_FALSE(is_tuned(kAcrossK, kAcrossK));
   }
+}
+
+TEST_CASE("a pair runs along K if either does, since the other is then copied", "[runtime]") {
+  constexpr ProductKind kPair = ProductKind::of<Paired<Half>>();
+  GemmProblem problem = {{64, 64, 64}, {nullptr, 64, 1}, {nullptr, 1, 64}};
+  problem.second_b = problem.b;
+  CHECK(workload_of(problem, kPair, kHopper).inner_axes.of_b == 'n');
+  problem.second_b = problem.a;
+  CHECK(workload_of(problem, kPair, kHopper).inner_axes.of_b == 'k');
 }
 
 TEST_CASE("a single row runs along K, whatever its strides", "[runtime]") {
