@@ -22,7 +22,6 @@ constexpr int kWarpSize = 32;
 
 // On Hopper, each warp group has this many of a tile's rows.
 constexpr int kGroupRows = 64;
-constexpr int kGroupThreads = 4 * kWarpSize;
 constexpr int kTileWidthStep = 32;
 
 // The commonest products also have the widths between these, so that one wave fills more of the chip. The narrowest

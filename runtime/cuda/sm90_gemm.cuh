@@ -31,11 +31,11 @@ OPFORGE_DEVICE void finish_otherwise(const Arguments<Epilogue>& arguments, const
 }
 
 template <typename Epilogue, typename Tile>
-OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, int warp, Staging& staging) {
+OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, Staging& staging) {
   using Product = typename Epilogue::Product;
   const Arguments<Epilogue>& arguments = consumer.arguments;
   const Work& work = consumer.work;
-  const int row = work.row + consumer.first_row + warp % 4 * kPatchRows;
+  const int row = work.row + consumer.first_row + consumer.warp % 4 * kPatchRows;
   const int columns = smaller(arguments.tile.columns / Product::kCount, arguments.end_column(work) - work.column);
   const int rows = arguments.finishes_by_rows ? arguments.task.end_row(work) - row : 0;
   const Strip strip = {work.batch, row, work.column, rows, columns};
@@ -59,10 +59,10 @@ OPFORGE_DEVICE void consume(TileWalk<Epilogue> walk, Ring ring, int warp, Stagin
     walk.advance();
     if (!walk.has_tile()) break;
     const Work work = walk.work();
-    const Consumer<Epilogue, Tile> consumer = {walk.arguments(), work, ring, warp / 4};
+    const Consumer<Epilogue, Tile> consumer = {walk.arguments(), work, ring, warp};
     const bool is_own = !consumer.takes_turns || turn == consumer.group;
     if (is_own && consumer.is_needed()) {
-      compute_tile(consumer, warp, staging);
+      compute_tile(consumer, staging);
     } else if (is_own) {
       pass_over_steps(consumer);
     } else {

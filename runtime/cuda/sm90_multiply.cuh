@@ -16,7 +16,8 @@ struct Consumer {
   const Arguments<Epilogue>& arguments;
   const Work& work;
   Ring& ring;
-  int group;  // of four warps
+  int warp;
+  int group = warp / 4;
 
   // Two warp groups share a tile, or have one each in turn: then one's epilogue runs beside the other's steps.
   bool takes_turns = Tile::kGroups == 2 && arguments.tile.rows == kGroupRows;
@@ -76,8 +77,7 @@ struct Consumer {
     const int rows = arguments.tile.rows;
     const int first_line = arguments.a.transposed ? 0 : rows;
     const int end_line = arguments.b[0].transposed ? ring.stage_bytes / kLineBytes : rows;
-    const int thread = first_row / kGroupRows * kGroupThreads + threadIdx.x % kGroupThreads;
-    transpose_squares(ring.line(0), first_line, end_line, thread, rows / kGroupRows * kGroupThreads);
+    transpose_squares(ring.line(0), first_line, end_line, takes_turns ? warp % 4 : warp, rows / kPatchRows);
     show_writes_to_copy_engine();
     takes_turns ? sync_group() : sync_consumers<Tile::kConsumerThreads>();
   }

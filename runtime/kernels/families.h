@@ -153,7 +153,7 @@ struct Layout {
   static constexpr int kColumns = kTileColumns;
   static constexpr int kGroups = kRows / kGroupRows;
   static constexpr int kConsumerWarps = 4 * kGroups;
-  static constexpr int kProducerThreads = kGroupThreads;
+  static constexpr int kProducerThreads = 4 * kWarpSize;
   static constexpr int kConsumerThreads = kConsumerWarps * kWarpSize;
   static constexpr int kThreads = kProducerThreads + kConsumerThreads;
 
