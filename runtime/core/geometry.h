@@ -6,6 +6,8 @@
 #include "size.h"
 #include "view.h"
 
+#include <vector>
+
 namespace opforge OPFORGE_HIDDEN {
 
 // Every kind relates an image [N, C, H...], a filter [K, C / groups, R...] and an output [N, K, P...].

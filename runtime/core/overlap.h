@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <vector>
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {

@@ -19,8 +19,10 @@ struct NamedSize {
 class NamedSizes {
  public:
   const NamedSize* find(std::string_view name) const {
+    if (name.empty()) return nullptr;
     for (const NamedSize& size : sizes_) {
-      if (size.name == name) return &size;
+      // Most names are one letter, which needs no call of memcmp.
+      if (size.name[0] == name[0] && (size.name.size() + name.size() == 2 || size.name == name)) return &size;
     }
     return nullptr;
   }
