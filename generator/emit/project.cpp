@@ -40,7 +40,7 @@ bool is_needed(std::string_view path, Binding binding) {
   if (!is_in("") || is_in("torch/shortcuts.cpp")) return false;  // that is for a bundle alone
   if (binding == Binding::kDriver)
     return !is_in("torch/") && !is_in("cpu/") && !is_in("cuda/launcher.cuh") && !is_in("cuda/devices.cuh");
-  return !is_in("driver/") && !is_in(binding == Binding::kStable ? "torch/libtorch.h" : "torch/stable.h");
+  return !is_in("driver/") && !is_in(binding == Binding::kStable ? "torch/libtorch" : "torch/stable");
 }
 
 void add_epilogues(Files& files, const Library& library, const std::vector<PlannedOp>& ops,

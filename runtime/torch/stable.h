@@ -10,8 +10,9 @@
 #define USE_CUDA  // the stream functions are declared only under this
 #endif
 
+#include "stable_boxing.h"
+
 #include <torch/csrc/stable/accelerator.h>
-#include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
@@ -23,24 +24,19 @@ extern "C" __attribute__((weak, visibility("hidden"))) void* opforge_allocate_on
 
 namespace opforge OPFORGE_HIDDEN {
 
-using Tensor = torch::stable::Tensor;
 using ScalarType = torch::headeronly::ScalarType;
 
-// Tensor's own methods ask for the rank and the dtype again, and scalar_type() throws for a dtype newer than these
-// headers, which deserves our own message.
+// The dtype stays a number, as one that is newer than these headers deserves our own message.
 inline Argument to_argument(const Tensor& tensor) {
+  const bool is_on_cpu = tensor.ask(aoti_torch_get_device_type) == aoti_torch_device_type_cpu();
   Argument argument;
-  int64_t* sizes = nullptr;
-  int64_t* strides = nullptr;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &argument.dtype.code));
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_sizes(tensor.get(), &sizes));
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_strides(tensor.get(), &strides));
-  argument.tensor = {static_cast<char*>(const_cast<void*>(tensor.const_data_ptr())),
+  argument.dtype.code = tensor.ask(aoti_torch_get_dtype);
+  argument.tensor = {static_cast<char*>(const_cast<void*>(tensor.ask(torch_get_const_data_ptr))),
                      static_cast<int>(aoti_torch_dtype_element_size(argument.dtype.code)),
-                     tensor.is_cpu() ? kCpuDevice : tensor.get_device_index(),
-                     static_cast<int>(tensor.dim()),
-                     sizes,
-                     strides};
+                     is_on_cpu ? kCpuDevice : tensor.ask(aoti_torch_get_device_index),
+                     static_cast<int>(tensor.ask(aoti_torch_get_dim)),
+                     tensor.ask(aoti_torch_get_sizes),
+                     tensor.ask(aoti_torch_get_strides)};
   return argument;
 }
 
@@ -66,8 +62,9 @@ inline Tensor allocate(const Extents& sizes, const Extents& strides, DType dtype
 // counter. Views share it, though, and clearing an empty view moves it without touching memory.
 inline void record_write(std::string_view name, const Tensor& tensor) {
   try {
-    Tensor stacked = torch::stable::unsqueeze(tensor, 0);
-    Tensor nothing = torch::stable::narrow(stacked, 0, 0, 0);
+    const torch::stable::Tensor whole(tensor.ask(aoti_torch_new_tensor_handle));
+    torch::stable::Tensor stacked = torch::stable::unsqueeze(whole, 0);
+    torch::stable::Tensor nothing = torch::stable::narrow(stacked, 0, 0, 0);
     torch::stable::zero_(nothing);
   } catch (const std::runtime_error&) {
     fail({name, " cannot be written: it requires a gradient, or is an inference tensor outside inference mode"});
@@ -108,8 +105,8 @@ class Kernels {
 
   template <auto kFunction>
   void add(const char* op) {
-    cpu_.impl(op, TORCH_BOX(kFunction));
-    cuda_.impl(op, TORCH_BOX(kFunction));
+    cpu_.impl(op, call_boxed<kFunction>);
+    cuda_.impl(op, call_boxed<kFunction>);
   }
 
  private:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import refused
 from torch import bfloat16, float16, float32, int8, int32
+from torch.multiprocessing.reductions import StorageWeakRef
 
 
 def test_a_bad_argument_is_named_and_the_device_stays_usable(on):
@@ -133,3 +134,16 @@ def test_a_tensor_whose_storage_was_freed_is_refused(on):
     x.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="x has no memory"):
         on.language.to_int8(x)
+
+
+def test_no_tensor_outlives_its_call(on):
+    def storages_of_calls():
+        a, b, c = (on.random(bfloat16, 8, 8) for _ in range(3))
+        out = on.random(float32, 8, 8)
+        on.dense.accumulate(out, a, b)
+        with refused("b must be"):
+            on.mylib.gemm(a, b[:4], c)
+        results = [on.mylib.gemm(a, b, c), *on.gated.linear_gelu_saving(a, b), *on.experts.gemm_list([a], [b], [c])]
+        return [StorageWeakRef(each.untyped_storage()) for each in (a, b, c, out, *results)]
+
+    assert [each.expired() for each in storages_of_calls()] == [True] * 8
