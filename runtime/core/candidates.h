@@ -27,10 +27,10 @@ inline bool suits_cluster(const Workload& workload, const ProductKind& kind, con
   const GemmShape& shape = workload.shape;
   if (kernel.cluster.area() == 1) return true;
   if (kernel.family != Family::kSm90 || gpu.multiprocessors == 1 || !kind.can_run_in(kernel.cluster)) return false;
-  // A B that stays in shared memory is loaded less often still.
-  const bool keeps_b =
-      !kernel.is_flipped && can_keep_b(shape, kind, {kernel.family, kernel.tile}, workload.transposes_b);
-  if (keeps_b || (kernel.is_flipped && !kind.can_flip_in(kernel.cluster))) return false;
+  KernelChoice alone = kernel;
+  alone.cluster = {1, 1};
+  if (can_keep_b(shape, kind, alone, workload.transposes_b)) return false;  // which loads less still
+  if (kernel.is_flipped && !kind.can_flip_in(kernel.cluster)) return false;
   return kernel.cluster.rows == 2 ? shape.m > kernel.tile.rows : shape.n > kernel.tile.columns / kind.products;
 }
 

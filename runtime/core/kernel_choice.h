@@ -100,10 +100,11 @@ constexpr bool streams_b(const GemmShape& shape, const ProductKind& kind, const 
 
 // How many of a tile's last steps each of Hopper's warp groups takes alone: all that the ring holds, but the next
 // tile's first. The first group must not be able to finish a further tile before the second has paused in this one.
-// A narrow tile is bound by its loads, and needs the ring for them.
+// A narrow tile is bound by its loads, and needs the ring for them. Groups that transpose each step do so together.
 constexpr int count_lone_steps(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel,
-                               int stages) {
+                               bool transposes_either, int stages) {
   constexpr int kLeastColumns = 192;
+  if (transposes_either && kind.transposes_in_stage(kernel.family)) return 0;
   const TileShape tile = as_multiplied(kernel).tile;
   if (!kind.takes_lone_steps(tile.rows) || tile.columns < kLeastColumns || kernel.splits > 1) return 0;
   const int steps = kind.count_steps(kernel.family, shape.k);

@@ -123,8 +123,6 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   using Tile = sm90::Layout<kRows, kColumns>;
   const GemmShape& shape = task.shape;
   const KernelChoice& kernel = plan.kernel;
-  // Warp groups transpose each step together, so none can run alone.
-  const bool transposes_in_stage = kKind.transposes_in_stage(Family::kSm90) && (plan.a.transposed || plan.b.transposed);
   const bool keeps_b = can_keep_b(shape, kKind, kernel, plan.b.transposed);
   const KernelChoice multiplied = as_multiplied(kernel);
   sm90::Arguments<Epilogue> arguments = {{}, {}, {}, task, multiplied.tile, multiplied.cluster};
@@ -134,7 +132,8 @@ sm90::Arguments<Epilogue> describe_problem(sm90::Layout<kRows, kColumns> /*tile*
   if (keeps_b) arguments.memory.stages -= arguments.memory.stages % kKind.count_steps(Family::kSm90, shape.k);
   arguments.keeps_b = keeps_b;
   if (task.schedule.count() * kernel.cluster.area() > plan.blocks)
-    arguments.lone_steps = transposes_in_stage ? 0 : count_lone_steps(shape, kKind, kernel, arguments.memory.stages);
+    arguments.lone_steps =
+        count_lone_steps(shape, kKind, kernel, plan.a.transposed || plan.b.transposed, arguments.memory.stages);
   else if constexpr (sm90::kHasOpenings<typename Epilogue::Product>)
     describe_openings(arguments.openings, plan, shape, kKind, Tile::kConsumerThreads);
   const bool in_registers = can_finish_in_registers(Inputs{}, typename Inputs::Positions{}, task);

@@ -15,6 +15,7 @@ namespace {
 constexpr ProductKind kHalf = ProductKind::of<MatrixProduct<bfloat16, bfloat16>>();
 constexpr ProductKind kInt8 = ProductKind::of<MatrixProduct<int8_t, int8_t>>();
 constexpr ProductKind kFloat = ProductKind::of<MatrixProduct<float, float>>();
+constexpr ProductKind kTf32 = ProductKind::of<MatrixProduct<float, float, Precision::kTf32>>();
 constexpr Gpu kHopper = {132, Family::kSm90};
 
 GemmProblem dense(int m, int n, int k) { return {{m, n, k}, {nullptr, k, 1}, {nullptr, k, 1}, {nullptr, n, 1}}; }
@@ -50,7 +51,6 @@ TEST_CASE("float32 blocks fill each multiprocessor twice, and start early only i
 }
 
 TEST_CASE("tf32 repacks a transposed weight only for many rows", "[runtime]") {
-  constexpr ProductKind kTf32 = ProductKind::of<MatrixProduct<float, float, Precision::kTf32>>();
   const auto repacks = [&](int m, int batches, int64_t batch_stride_of_b, const Gpu& gpu = kHopper) {
     GemmProblem problem = dense(m, 4096, 4096);
     problem.shape.inner_batches = batches;
@@ -152,11 +152,21 @@ TEST_CASE("one row of tiles is spread over the chip, in one wave and the same in
 TEST_CASE("warp groups take lone steps only where none can get a whole tile ahead", "[runtime]") {
   for (int stages = 2; stages <= 12; ++stages) {
     for (int steps = 1; steps <= 20; ++steps) {
-      const int lone = count_lone_steps({4096, 4096, int64_t{64} * steps}, kHalf, {Family::kSm90, {128, 256}}, stages);
+      const int lone = count_lone_steps({4096, 4096, int64_t{64} * steps}, kHalf, {Family::kSm90, {128, 256}},
+                                        /*transposes_either=*/false, stages);
       CHECK((lone == 0 || (lone < steps && lone < stages && steps + lone > stages)));
       CHECK((lone > 0 || steps <= stages));
     }
   }
+}
+
+TEST_CASE("warp groups that transpose each step take none alone", "[runtime]") {
+  const auto lone_steps = [](const ProductKind& kind, bool transposes_either) {
+    return count_lone_steps({1024, 8192, 4096}, kind, {Family::kSm90, {128, 256}}, transposes_either, /*stages=*/4);
+  };
+  CHECK(lone_steps(kTf32, true) == 0);
+  CHECK(lone_steps(kTf32, false) == 3);
+  CHECK(lone_steps(kHalf, true) == 3);
 }
 
 TEST_CASE("an opening is each line of the first steps, and nothing outside the matrix", "[runtime]") {
