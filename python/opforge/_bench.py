@@ -13,7 +13,7 @@ from ._errors import OpforgeError, first_line
 from ._loader import load_description
 from ._reference.description import Definition, match_each
 from ._reference.eager import eager_function
-from ._shapes import Sizes, Workload, choose_definitions, refuse_unknown_matrices, refuse_unknown_names
+from ._shapes import Sizes, choose_definitions, plan_workloads
 from ._timing import Inputs, rotating_inputs, time_rivals
 from ._verify import check_call, describe_variant
 
@@ -22,9 +22,7 @@ def bench(
     description: _generator.Description, given: Sizes, op: str | None, *, transposed: Sequence[str], as_json: bool
 ) -> None:
     definitions, chosen = choose_definitions(description, op)
-    refuse_unknown_names(definitions, given)
-    refuse_unknown_matrices(chosen, transposed)
-    workloads = [Workload(definition, given, transposed) for definition in chosen]
+    workloads = plan_workloads(definitions, chosen, [given], transposed)
     library = load_description(description)
 
     device = "cuda" if torch.cuda.is_available() else "cpu"

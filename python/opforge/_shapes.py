@@ -32,7 +32,17 @@ def choose_definitions(
     return definitions, chosen
 
 
-def refuse_unknown_names(definitions: Sequence[Definition], given: Sizes) -> None:
+def plan_workloads(
+    definitions: Sequence[Definition], timed: Sequence[Definition], shapes: Sequence[Sizes], transposed: Collection[str]
+) -> list["Workload"]:
+    """Each timed definition at each shape."""
+    for given in shapes:
+        _refuse_unknown_names(definitions, given)
+    _refuse_unknown_matrices(timed, transposed)
+    return [Workload(definition, given, transposed) for given in shapes for definition in timed]
+
+
+def _refuse_unknown_names(definitions: Sequence[Definition], given: Sizes) -> None:
     """Any op of the description may have a name, so that one --shape serves whichever --op."""
     known = dict.fromkeys(name for definition in definitions for name in _shape_names(definition, given))
     for name in given:
@@ -40,12 +50,12 @@ def refuse_unknown_names(definitions: Sequence[Definition], given: Sizes) -> Non
             raise OpforgeError(f"--shape gives {name}, which no op here has; they have {', '.join(known)}")
 
 
-def refuse_unknown_matrices(definitions: Sequence[Definition], transposed: Collection[str]) -> None:
+def _refuse_unknown_matrices(definitions: Sequence[Definition], transposed: Collection[str]) -> None:
     known = dict.fromkeys(name for definition in definitions for name in _matrix_names(definition))
     for name in transposed:
         if name not in known:
             others = f"; they take {', '.join(known)}" if known else ""
-            raise OpforgeError(f"--transposed names {name}, but the ops take no matrix of that name{others}")
+            raise OpforgeError(f"--transposed names {name}, but the ops to be timed take no matrix of that name{others}")
 
 
 def _matrix_names(definition: Definition) -> list[str]:

@@ -13,7 +13,7 @@ from ._jobs import show_progress
 from ._loader import load_description
 from ._referee import Referee
 from ._reference.description import Choices, Definition
-from ._shapes import Sizes, Workload, choose_definitions, refuse_unknown_matrices, refuse_unknown_names
+from ._shapes import Sizes, Workload, choose_definitions, plan_workloads
 from ._timing import Inputs, rotating_inputs, time_rivals
 from ._tuning import Entry, Kernel, Problem
 from ._verify import describe_variant, make_check
@@ -37,10 +37,7 @@ def tune(
     tunable = [each for each in chosen if _has_choices(each)]
     if not tunable:
         raise OpforgeError("there is nothing to tune: that takes a product or a convolution, and no lists")
-    for given in shapes:
-        refuse_unknown_names(definitions, given)
-    refuse_unknown_matrices(chosen, transposed)
-    workloads = [Workload(each, given, transposed) for given in shapes for each in tunable]
+    workloads = plan_workloads(definitions, tunable, shapes, transposed)
     if not torch.cuda.is_available():
         raise OpforgeError("opforge tune times GPU kernels, and no GPU is visible; try opforge doctor")
     library = load_description(description)

@@ -7,7 +7,7 @@ from opforge._bench import accepts
 from opforge._errors import OpforgeError
 from opforge._reference.description import as_list, match_each, read_definitions
 from opforge._reference.eager import eager_function
-from opforge._shapes import Workload, refuse_unknown_names
+from opforge._shapes import Workload, plan_workloads
 from support import DEFINITIONS
 from torch.nn import functional
 
@@ -96,9 +96,9 @@ def test_a_list_has_an_item_for_each_value(qualified, name):
 
 def test_a_spare_m_is_refused_where_it_stands_for_nothing():
     given = {"M": (64,), "K": (4,)}
-    refuse_unknown_names(DEFINITIONS["rows"], given)
+    assert plan_workloads(DEFINITIONS["rows"], DEFINITIONS["rows"][:1], [given], transposed=())
     with pytest.raises(OpforgeError, match="gives M, which no op here has"):
-        refuse_unknown_names(DEFINITIONS["rows"], given | {"...": (8,)})
+        plan_workloads(DEFINITIONS["rows"], DEFINITIONS["rows"][:1], [given | {"...": (8,)}], transposed=())
 
 
 def test_a_transposed_matrix_keeps_its_shape_and_no_other_is_touched():

@@ -183,6 +183,12 @@ def test_tune_says_why_it_cannot(description, capsys, monkeypatch):
     assert _tuning.path_beside(description).read_bytes() == STORED.read_bytes()
 
 
+def test_tune_refuses_to_transpose_a_matrix_that_it_will_not_time(description, capsys):
+    description.write_text(ONE_OP + "def doubled(x: float32[M, N]) -> float32:\n    return 2 * x\n")
+    assert _cli.main(["tune", str(description), "--shape", "M=8,N=8,K=8", "--transposed", "x"]) == 1
+    assert "take no matrix of that name; they take a, b" in capsys.readouterr().err
+
+
 @pytest.fixture
 def one_op(tmp_path):
     path = tmp_path / "tunable.op"
