@@ -24,8 +24,6 @@ extern "C" __attribute__((weak, visibility("hidden"))) void* opforge_allocate_on
 
 namespace opforge OPFORGE_HIDDEN {
 
-using ScalarType = torch::headeronly::ScalarType;
-
 // The dtype stays a number, as one that is newer than these headers deserves our own message.
 inline Argument to_argument(const Tensor& tensor) {
   const bool is_on_cpu = tensor.ask(aoti_torch_get_device_type) == aoti_torch_device_type_cpu();

@@ -14,6 +14,8 @@
 
 namespace opforge OPFORGE_HIDDEN {
 
+using ScalarType = torch::headeronly::ScalarType;
+
 // The sole owner of a handle.
 class Tensor {
  public:
@@ -52,6 +54,12 @@ struct Unbox {
 template <>
 struct Unbox<Tensor> {
   static Tensor take(StableIValue value) { return Tensor(Unbox<AtenTensorHandle>::take(value)); }
+};
+
+// The ABI's own conversion throws for a dtype newer than its target, which would strand the tensors not yet taken.
+template <>
+struct Unbox<ScalarType> {
+  static ScalarType take(StableIValue value) { return static_cast<ScalarType>(Unbox<int32_t>::take(value)); }
 };
 
 template <typename T>

@@ -143,6 +143,8 @@ def test_no_tensor_outlives_its_call(on):
         on.dense.accumulate(out, a, b)
         with refused("b must be"):
             on.mylib.gemm(a, b[:4], c)
+        with refused("out_dtype must be int8 or bfloat16, got Float8_e8m0fnu"):
+            on.language.cast(out, out[0, :1], out_dtype=torch.float8_e8m0fnu)
         results = [on.mylib.gemm(a, b, c), *on.gated.linear_gelu_saving(a, b), *on.experts.gemm_list([a], [b], [c])]
         return [StorageWeakRef(each.untyped_storage()) for each in (a, b, c, out, *results)]
 
