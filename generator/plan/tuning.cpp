@@ -21,8 +21,10 @@ bool fits(const Definition& definition, const Variant& variant, const std::strin
 }
 
 bool has_kernel(const ProductKind& kind, const TunedKernel& kernel) {
+  const auto* name = std::ranges::find(kFamilyNames, kernel.family);
+  if (name == std::end(kFamilyNames)) return false;
+  const auto family = static_cast<Family>(name - std::begin(kFamilyNames));
   const TileShape tile = {kernel.tile[0], kernel.tile[1]};
-  const auto family = static_cast<Family>(std::ranges::find(kFamilyNames, kernel.family) - std::begin(kFamilyNames));
   return has_tile(kind, tile, family) || (family == Family::kSm90 && kind.can_flip() && is_flipped_tile(tile));
 }
 
@@ -37,8 +39,7 @@ void apply_tuning(Library& library, const Strings& entries) {
     words >> name >> dtypes >> kernel.multiprocessors >> kernel.m >> kernel.n >> kernel.k >> kernel.batches >>
         kernel.inner_axes >> kernel.family >> kernel.tile[0] >> kernel.tile[1] >> kernel.cluster[0] >>
         kernel.cluster[1] >> kernel.splits;
-    if (!words || std::ranges::count(kInnerAxes, kernel.inner_axes) == 0 ||
-        std::ranges::count(kFamilyNames, kernel.family) == 0)
+    if (!words || std::ranges::count(kInnerAxes, kernel.inner_axes) == 0)
       throw std::invalid_argument("a bad tuning entry");
 
     const auto op = std::ranges::find(library.ops, name, &Op::name);

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ._loader import native_library
-from ._tuning import FAMILIES, Kernel, Problem
+from ._tuning import Kernel, Problem
 
 # As runtime/core/tuning.h declares it.
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_int), ctypes.c_int)
 _ROW_LENGTH = 6
+_FAMILIES = ("sm90", "sm80", "simt")  # in the order of runtime/core/tiles.h
 
 
 class Referee:
@@ -48,6 +49,6 @@ class Referee:
         m, n, k, batches, *inner_axes = identity[:6]
         problem = Problem(m, n, k, batches, bytes(inner_axes).decode())
         rows = (numbers[i * _ROW_LENGTH : (i + 1) * _ROW_LENGTH] for i in range(count))
-        kernels = [Kernel(FAMILIES[row[0]], (row[1], row[2]), (row[3], row[4]), row[5]) for row in rows]
+        kernels = [Kernel(_FAMILIES[row[0]], (row[1], row[2]), (row[3], row[4]), row[5]) for row in rows]
         self._seen.setdefault(problem, kernels)
         return next((number for number, each in enumerate(kernels) if each == self._forced.get(problem)), 0)

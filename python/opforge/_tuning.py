@@ -12,8 +12,6 @@ from typing import Any
 from ._errors import DescriptionError, OpforgeError
 from ._files import replace_file
 
-FAMILIES = ("sm90", "sm80", "simt")  # in the order of runtime/core/tiles.h
-
 _INNER_AXES = ("kk", "kn", "mk", "mn")
 _FORMAT = "opforge tuning"
 _VERSION = 1
@@ -51,7 +49,7 @@ class Kernel:
 class Entry:
     op: str
     dtypes: Mapping[str, str]  # by argument
-    gpu: str  # for the reader; it is the multiprocessors and the kernel's family that must match
+    gpu: str  # a call need not match it, but only the multiprocessors and the kernel's family
     multiprocessors: int
     problem: Problem
     kernel: Kernel
@@ -114,8 +112,11 @@ def _write(path: Path, entries: Sequence[Entry]) -> None:
 def _parse(content: Any) -> tuple[Entry, ...]:
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
         raise ValueError("opforge tune did not write it")
-    if content.get("version") != _VERSION:
-        raise ValueError(f"it has version {content.get('version')!r}, and this opforge reads version {_VERSION}")
+    version = content.get("version")
+    if type(version) is not int or version != _VERSION:
+        raise ValueError(f"it has version {version!r:.60}, and this opforge reads version {_VERSION}")
+    if set(content) != {"format", "version", "entries"}:  # a rewrite would lose any other
+        raise ValueError("it must have just format, version, entries")
     rows = content.get("entries")
     if not isinstance(rows, list) or len(rows) > _MOST_ENTRIES:
         raise ValueError(f"entries must be a list of at most {_MOST_ENTRIES}")
@@ -133,15 +134,15 @@ def _parse_entry(row: Any) -> Entry:
     family, tile, cluster, splits = _fields("kernel", kernel, Kernel)
     if not isinstance(dtypes, dict) or not dtypes:
         raise ValueError("dtypes must give each argument's dtype")
-    for name in (op, *dtypes, *dtypes.values()):
+    for name in (op, *dtypes, *dtypes.values(), family):
         if not isinstance(name, str) or not _NAME.fullmatch(name) or len(name) > 255:
-            raise ValueError(f"{name!r:.60} is no name of an op, an argument or a dtype")
-    if family not in FAMILIES:
-        raise ValueError(f"family must be one of {', '.join(FAMILIES)}")
+            raise ValueError(f"{name!r:.60} is no name of an op, an argument, a dtype or a family")
+    if not isinstance(gpu, str):
+        raise ValueError("gpu must be a name in quotes")
     return Entry(
         op,
         dtypes,
-        str(gpu),
+        gpu,
         _count("multiprocessors", multiprocessors),
         _parse_problem(problem),
         Kernel(family, _pair("tile", tile), _pair("cluster", cluster), _count("splits", splits)),

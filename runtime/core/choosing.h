@@ -25,7 +25,7 @@ inline std::array<int64_t, 6> identify(const GemmShape& shape, InnerAxes inner_a
 inline std::optional<KernelChoice> find_tuned(const std::vector<Candidate>& candidates, const Workload& workload,
                                               const ProductKind& kind, const Gpu& gpu, const Tuning& tuning) {
   const GemmShape& shape = workload.shape;
-  const auto problem = identify(shape, workload.inner_axes);
+  const auto problem = identify(workload.unpadded, workload.inner_axes);
   for (const TunedKernel& tuned : tuning.kernels) {
     if (tuned.multiprocessors != gpu.multiprocessors || identify(tuned.shape, tuned.inner_axes) != problem) continue;
     for (const Candidate& candidate : candidates) {
@@ -58,7 +58,7 @@ inline KernelChoice ask_referee(std::vector<Candidate> candidates, const Workloa
     rows.insert(rows.end(), {static_cast<int>(each.family), each.tile.rows, each.tile.columns, each.cluster.rows,
                              each.cluster.columns, each.splits});
   }
-  const auto problem = identify(workload.shape, workload.inner_axes);
+  const auto problem = identify(workload.unpadded, workload.inner_axes);
   return ranked.at(referee(problem.data(), rows.data(), static_cast<int>(ranked.size())));
 }
 
@@ -96,7 +96,7 @@ inline KernelChoice choose_for_list(Family family, const std::vector<GemmShape>&
 // Weighing the candidates takes microseconds, so a thread remembers its latest choices for each op.
 class ChoiceMemory {
  public:
-  using Key = std::array<int64_t, 18>;
+  using Key = std::array<int64_t, 20>;
 
   template <typename Choose>
   KernelChoice recall(const Key& key, const Choose& choose) {
@@ -129,7 +129,7 @@ struct Chooser {
     if (memory == nullptr || referee != nullptr) return anew();
     const GemmShape& shape = workload.shape;
     return memory->recall(
-        {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, static_cast<int>(workload.family),
+        {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, workload.unpadded.m, workload.unpadded.k, static_cast<int>(workload.family),
          workload.repacked_rows, workload.may_flip, gpu.forced_family.has_value(), workload.transposes_a,
          workload.transposes_b, workload.a_alignment, workload.b_alignment, static_cast<int>(workload.spacing),
          workload.inner_axes.of_a, workload.inner_axes.of_b, gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},

@@ -132,6 +132,7 @@ inline Workload workload_of_tiles(const GemmShape& shape, const ConvProblem& pro
                                   Family family) {
   const bool has_inner_columns = kind.sums_positions || (problem.b.channel_stride == 1 && problem.columns > 1);
   Workload workload = {shape, family};
+  workload.unpadded = shape_of(problem, problem.terms, kind.sums_positions);
   workload.transposes_b = has_inner_columns && kind.reads_transposed();
   workload.inner_axes = {kind.sums_positions ? 'm' : 'k', has_inner_columns ? 'n' : 'k'};
   return workload;

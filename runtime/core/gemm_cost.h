@@ -65,7 +65,7 @@ inline dot::Layout lay_out_dot(const GemmShape& shape, dot::Spacing spacing, con
           count_blocks_each(shape, kind, gpu, kernel)};
 }
 
-inline double estimate_small_reduction(int splits) { return splits == 1 ? 0 : 2400 + 40 * splits; }
+inline double estimate_small_reduction(int splits) { return splits == 1 ? 0 : 2400 + 40.0 * splits; }
 
 // It is bound by its instructions, by the loads that each warp waits for in turn, or by memory.
 inline double estimate_dot(const Workload& workload, const ProductKind& kind, const Gpu& gpu,

@@ -19,6 +19,7 @@ struct Workload {
   int b_alignment = kLineBytes;
   dot::Spacing spacing = dot::Spacing::kStrided;
   InnerAxes inner_axes = {};
+  GemmShape unpadded = shape;  // a tuning file's: how a convolution's terms are padded is no part of its format
   int result_pitch = shape.n;  // of the whole result, even where the shape is a body's or a tail's
   bool may_flip = false;
   bool has_wide_results = false;  // of four bytes or more; convolutions and lists do not say

@@ -75,6 +75,7 @@ def test_entries_for_what_the_description_lost_are_passed_over(description):
         ({"tile": [7, 7]}, 2),
         ({"tile": [256, 32]}, 2),
         ({"family": "sm80"}, 2),
+        ({"family": "sm100"}, 2),
         ({"tile": [144, 128]}, 3),
     ]:
         edit_tuning(description, lambda file, change=change: file["entries"][0]["kernel"].update(change))
@@ -104,7 +105,10 @@ def test_a_grouped_product_keeps_a_flipped_tile_of_any_height(rows):
         (lambda file: file["entries"][0]["problem"].update(inner_axes="k'"), "inner_axes must be one of kk, kn"),
         (lambda file: file["entries"][0]["kernel"].update(splits=0), "splits must be a whole number from 1"),
         (lambda file: file["entries"][0]["kernel"].update(tile="128x128"), r"tile must be \[rows, columns\]"),
-        (lambda file: file["entries"][0]["kernel"].update(family="sm70"), "family must be one of"),
+        (lambda file: file["entries"][0]["kernel"].update(family="sm 90"), "'sm 90' is no name of"),
+        (lambda file: file["entries"][0].update(gpu=None), "gpu must be a name"),
+        (lambda file: file.update(version=True), "it has version True"),
+        (lambda file: file.update(notes="mine"), "it must have just format, version, entries"),
     ],
 )
 def test_a_damaged_file_is_named(description, edit, cause):
@@ -126,10 +130,11 @@ def test_a_new_entry_replaces_only_its_like(description):
     path, stored = _tuning.path_beside(description), _tuning.read(STORED)
     again = dataclasses.replace(stored[1], kernel=_tuning.Kernel("sm90", (64, 64), (1, 1), 2))
     elsewhere = dataclasses.replace(stored[1], gpu="NVIDIA H100 PCIe", multiprocessors=114)
+    unknown = dataclasses.replace(stored[1], gpu="another", kernel=_tuning.Kernel("sm100", (64, 64), (1, 1), 1))
     transposed = dataclasses.replace(stored[1], problem=dataclasses.replace(stored[1].problem, inner_axes="kk"))
-    for entry in (again, elsewhere, transposed):
+    for entry in (unknown, again, elsewhere, transposed):
         _tuning.add(path, entry)
-    assert _tuning.read(path) == (transposed, elsewhere, again, stored[0], stored[2])
+    assert _tuning.read(path) == (transposed, elsewhere, again, unknown, stored[0], stored[2])
     assert "tuned for 2 problems" in _generator.check(_generator.Description.from_file(description))
     assert {each.name for each in path.parent.iterdir()} == {"mylib.op", "mylib.tuning.json"}
 

@@ -38,6 +38,19 @@ TEST_CASE("an ordinary channels-last layer is one launch", "[runtime]") {
   CHECK(ordinary.gemm.workspace_bytes == 0);
 }
 
+TEST_CASE("a tuning entry tells apart layers that are padded to the same size", "[runtime]") {
+  const KernelChoice unusual = {Family::kSm90, {64, 32}, {1, 1}, 2};
+  Tuning tuning;
+  tuning.kernels.push_back({kHopper.multiprocessors, {kBatch * kSize * kSize, 256, int64_t{9} * 96}, {}, unusual});
+  ChoiceMemory memory;
+  const auto planned = [&](int channels) {
+    return plan_conv(layer(channels, 256, 3), {kHalf, kHopper, tuning, &memory});
+  };
+  REQUIRE(planned(96).shape.k == planned(128).shape.k);
+  CHECK(planned(96).gemm.kernel.tile == unusual.tile);
+  CHECK_FALSE(planned(128).gemm.kernel.tile == unusual.tile);
+}
+
 TEST_CASE("gathered pixels have no kernel that needs TMA", "[runtime]") {
   constexpr ProductKind kGathered = ProductKind::of<Gathered<PatchProduct<float16, float16>>>();
   CHECK_FALSE(kGathered.is_built_with(kMainInstance));
