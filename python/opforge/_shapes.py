@@ -55,7 +55,9 @@ def _refuse_unknown_matrices(definitions: Sequence[Definition], transposed: Coll
     for name in transposed:
         if name not in known:
             others = f"; they take {', '.join(known)}" if known else ""
-            raise OpforgeError(f"--transposed names {name}, but the ops to be timed take no matrix of that name{others}")
+            raise OpforgeError(
+                f"--transposed names {name}, but the ops to be timed take no matrix of that name{others}"
+            )
 
 
 def _matrix_names(definition: Definition) -> list[str]:

@@ -126,14 +126,31 @@ struct Chooser {
 
   KernelChoice choose(const Workload& workload) const {
     const auto anew = [&] { return detail::choose_anew(workload, kind, gpu, tuning); };
-    if (memory == nullptr || referee != nullptr) return anew();
+    return memory == nullptr || referee != nullptr ? anew() : memory->recall(key_of(workload), anew);
+  }
+
+  ChoiceMemory::Key key_of(const Workload& workload) const {
     const GemmShape& shape = workload.shape;
-    return memory->recall(
-        {shape.m, shape.n, shape.k, shape.outer_batches, shape.inner_batches, workload.unpadded.m, workload.unpadded.k, static_cast<int>(workload.family),
-         workload.repacked_rows, workload.may_flip, gpu.forced_family.has_value(), workload.transposes_a,
-         workload.transposes_b, workload.a_alignment, workload.b_alignment, static_cast<int>(workload.spacing),
-         workload.inner_axes.of_a, workload.inner_axes.of_b, gpu.multiprocessors, reinterpret_cast<intptr_t>(&tuning)},
-        anew);
+    return {shape.m,
+            shape.n,
+            shape.k,
+            shape.outer_batches,
+            shape.inner_batches,
+            workload.unpadded.m,
+            workload.unpadded.k,
+            static_cast<int>(workload.family),
+            workload.repacked_rows,
+            workload.may_flip,
+            gpu.forced_family.has_value(),
+            workload.transposes_a,
+            workload.transposes_b,
+            workload.a_alignment,
+            workload.b_alignment,
+            static_cast<int>(workload.spacing),
+            workload.inner_axes.of_a,
+            workload.inner_axes.of_b,
+            gpu.multiprocessors,
+            reinterpret_cast<intptr_t>(&tuning)};
   }
 };
 
