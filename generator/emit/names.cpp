@@ -20,8 +20,8 @@ constexpr std::string_view kMacroPrefixes = "cuda cuCtx cuMem cuStream pthread_ 
 
 // What emitted functions call, besides the tables' own names.
 constexpr std::string_view kRuntimeNames =
-    "add_unfused check_length epsilon_of exact_integer infinity name_dtype naming_errors power round_to std "
-    "store_result subtract_unfused to_argument torch widen";
+    "add_unfused check_given check_length epsilon_of exact_integer infinity name_dtype naming_errors power round_to "
+    "std store_result subtract_unfused to_argument torch widen";
 
 bool is_reserved(const std::string& name) {
   return is_one_of(name, kKeywords) || is_one_of(name, kRuntimeNames) || could_be_macro(name) ||

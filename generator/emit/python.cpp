@@ -181,6 +181,7 @@ std::string emit_match(const Library& library, const PlannedOp& planned) {
   const std::string qualified = cat(library.name, "::", op.name);
   const std::string table = "_definitions_of_" + op.name;
   Strings tensors;
+  Strings required;
   Strings checks;
   for (const Parameter& parameter : op.parameters()) {
     if (parameter.kind == Kind::kIntList) {
@@ -188,6 +189,7 @@ std::string emit_match(const Library& library, const PlannedOp& planned) {
                            parameter.name, ", ", parameter.list_length, ')'));
     }
     if (parameter.is_tensor()) tensors.push_back(cat(quote(parameter.name), ": ", parameter.name));
+    if (parameter.is_tensor() && !parameter.has_default) required.push_back(quote(parameter.name));
   }
   Strings definitions;
   Strings tables;
@@ -196,10 +198,13 @@ std::string emit_match(const Library& library, const PlannedOp& planned) {
         emit_definition(op.definitions[i], planned.fusions[i], quote(qualified), cat(table, '[', i, ']')));
     tables.push_back(emit_table(op.definitions[i], planned.fusions[i], planned.backwards[i]));
   }
+  const std::string check =
+      cat("_matching.check_tensors(", quote(qualified), ", _tensors, required=", tuple_of(required), ')');
   return fill("match_op.py", {{"table", table},
                               {"tables", join(tables, "\n")},
                               {"head", function_head("_match_" + op.name, op, true)},
                               {"qualified_name", qualified},
+                              {"check_tensors", fold(check, 4)},
                               {"checks", join(checks, "\n")},
                               {"tensors", fold(cat("_tensors = {", join(tensors, ", "), '}'), 4)},
                               {"definitions", join(definitions, "\n")}});

@@ -18,6 +18,11 @@ inline Argument to_argument(const std::optional<Tensor>& tensor) {
   return tensor && tensor->defined() ? to_argument(*tensor) : absent_argument();
 }
 
+// PyTorch lets None through for a required tensor, as an undefined one.
+inline void check_given(const char* name, const Tensor& tensor) {
+  if (!tensor.defined()) fail({name, " must be a tensor, got None"});
+}
+
 #ifndef OPFORGE_CPU_ONLY
 // Workspace comes from PyTorch's allocator for each call, so streams and CUDA graphs never share any.
 class TorchGpuContext final : public GpuContext {

@@ -24,6 +24,21 @@ def test_a_bad_argument_is_named_and_the_device_stays_usable(on):
     on.check("mylib.gemm", a, b)
 
 
+def test_none_for_a_required_tensor_is_named(on):
+    gemm, a = on.mylib.gemm, on.random(bfloat16, 8, 8)
+    for call in (
+        lambda: gemm(a, None),
+        lambda: gemm(a.clone().requires_grad_(), None),
+        lambda: gemm(a.to("meta"), None),
+        lambda: torch.vmap(lambda each: gemm(each, None))(a[None]),
+        torch.autocast(a.device.type)(lambda: gemm(a, None)),
+    ):
+        with refused("mylib::gemm: b must be a tensor, got None"):
+            call()
+    with refused("dense::accumulate: out must be a tensor, got None"):
+        on.dense.accumulate(None, a, a)
+
+
 def test_mixed_devices_are_refused(on_gpu):
     a = on_gpu.random(int8, 16, 16)
     with refused("mylib::gemm: b must be on cuda:0 (as a is), got cpu"):

@@ -52,7 +52,11 @@ def keeps_channels_last(tensor: Tensor, shape: tuple[int, ...]) -> bool:
     return any(axis > 1 for axis in axes) and all(a < b for a, b in pairwise(strides))
 
 
-def check_devices(op: str, tensors: dict[str, Any]) -> None:
+def check_tensors(op: str, tensors: dict[str, Any], required: Sequence[str]) -> None:
+    """That they are there, and on one device."""
+    for name in required:
+        if tensors[name] is None:
+            raise RuntimeError(f"{op}: {name} must be a tensor, got None")
     (first, device), *others = [(name, tensor.device) for name, tensor in tensors.items() if tensor is not None]
     for name, other in others:
         if other != device:
