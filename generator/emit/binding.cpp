@@ -238,7 +238,7 @@ std::string emit_op(const Library& library, const PlannedOp& planned, Binding bi
     declarations.push_back(cat(parameter_type(parameter), ' ', name));
     if (parameter.has_dtype() || parameter.kind == Kind::kInt)
       arguments.push_back(cat(parameter.is_listed ? "CallList::items(" : "to_argument(", name, ')'));
-    if (!is_exported && parameter.is_tensor() && !parameter.is_listed && !parameter.has_default)
+    if (!is_exported && parameter.is_required_tensor() && !parameter.is_listed)
       checks.push_back(cat("check_given(", quote(parameter.name), ", ", name, ");"));
     if (parameter.kind != Kind::kIntList) continue;
     for (size_t item = 0; item < parameter.list_length; ++item)

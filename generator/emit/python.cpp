@@ -189,7 +189,7 @@ std::string emit_match(const Library& library, const PlannedOp& planned) {
                            parameter.name, ", ", parameter.list_length, ')'));
     }
     if (parameter.is_tensor()) tensors.push_back(cat(quote(parameter.name), ": ", parameter.name));
-    if (parameter.is_tensor() && !parameter.has_default) required.push_back(quote(parameter.name));
+    if (parameter.is_required_tensor()) required.push_back(quote(parameter.name));
   }
   Strings definitions;
   Strings tables;
