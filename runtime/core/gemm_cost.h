@@ -35,12 +35,14 @@ inline double count_operand_bytes(const GemmShape& shape, const ProductKind& kin
 }
 
 // The other families' blocks share a multiprocessor's time. One simt block has too few warps to use all of it, and the
-// large ones run in pairs.
+// largest run in pairs.
 inline double estimate_sharing(const ProductKind& kind, const KernelChoice& kernel, double waves, double steps) {
   const double area = kernel.tile.area();
   const double blocks = std::ceil(waves);
   if (kernel.family == Family::kSm80) return blocks * (steps * (area / 13.7 + 330) + 0.1 * area) + 800;
-  const bool is_large = kernel.tile.rows >= 128;
+  const SimtSize size = simt_size_of(kernel.tile);
+  if (size == SimtSize::kHalf) return (blocks + 0.2) * (steps * area / 6.3 + 0.12 * area) + 1600;
+  const bool is_large = size == SimtSize::kFull;
   const double shares = blocks == 1 ? (is_large ? 1.65 : 1.45) : is_large ? 2 * std::ceil(blocks / 2) : blocks;
   const double step = (area / 7.3 + 290) * (kind.is_float ? 1 : 2.25);  // bytes are loaded one by one
   return shares * (steps * step + 0.16 * area) + 1600;

@@ -91,11 +91,15 @@ constexpr bool can_keep_b(const GemmShape& shape, const ProductKind& kind, const
          kind.count_steps(kernel.family, shape.k) <= kMostKeptSteps;
 }
 
-// Whether each of B's lines is loaded once, and they are too many to be in Hopper's L2 at the next call.
+// Whether each of B's lines is loaded once, and they are too many to be in Hopper's L2 at the next call. Groups of
+// ragged rows are taken to fit a tile if their mean is well within one.
 constexpr bool streams_b(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel) {
   constexpr int64_t kMostCachedBytes = 32 << 20;
-  return kind.is_plain() && shape.batches() == 1 && shape.m <= result_tile_of(kernel, kind).rows &&
-         shape.n * shape.k > kMostCachedBytes / (kind.products * kind.operand_bytes);
+  const int64_t rows = result_tile_of(kernel, kind).rows;
+  const bool is_loaded_once = kind.ragged == Ragged::kRows ? shape.m <= shape.batches() * rows / 3
+                                                           : kind.is_plain() && shape.batches() == 1 && shape.m <= rows;
+  return is_loaded_once &&
+         shape.n * shape.k > kMostCachedBytes / (kind.products * kind.operand_bytes) / shape.batches();
 }
 
 // How many of a tile's last steps each of Hopper's warp groups takes alone: all that the ring holds, but the next
@@ -113,9 +117,11 @@ constexpr int count_lone_steps(const GemmShape& shape, const ProductKind& kind, 
 }
 
 // Blocks that start early crowd onto the multiprocessors that the kernel before leaves free. Hopper's cannot share
-// one, and brief ones gain more than they lose.
-constexpr bool starts_early(const GemmShape& shape, const KernelChoice& kernel) {
+// one, and brief ones gain more than they lose. Those of simt lose all the same if they are many, or if the kernel
+// before is the reduction of their like.
+constexpr bool starts_early(const GemmShape& shape, const KernelChoice& kernel, int blocks, const Gpu& gpu) {
   constexpr int64_t kMostBriefProducts = 1 << 19;
+  if (kernel.family == Family::kSimt && (kernel.splits > 1 || 2 * blocks > 3 * gpu.multiprocessors)) return false;
   const int64_t most = kernel.family == Family::kSimt ? kMostBriefProducts : 8 * kMostBriefProducts;
   return kernel.family == Family::kSm90 || shape.k / kernel.splits <= most / kernel.tile.area();
 }

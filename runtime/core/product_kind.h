@@ -107,13 +107,18 @@ struct ProductKind {
   // In the simt kernel, where the operands are aligned.
   OPFORGE_HOST_DEVICE constexpr bool loads_vectors() const { return has_float32_matrices() && products == 1; }
 
-  // Only true float32 earns the large simt tile. Three warp groups have no
-  // registers for promoted sums, and only convolutions are often narrow enough for four.
+  // Only true float32 earns the larger tiles, and only its commonest products those that fit more shapes.
+  OPFORGE_HOST_DEVICE constexpr bool has_simt_size(SimtSize size) const {
+    if (size == SimtSize::kHalf) return loads_vectors() && is_plain();
+    return size == SimtSize::kQuarter || has_float32_matrices();
+  }
+
+  // Three warp groups have no registers for promoted sums, and only convolutions are often narrow enough for four.
   OPFORGE_HOST_DEVICE constexpr bool is_built_with(const Instance& instance) const {
     const int rows = instance.largest.rows;
     if (best_within(instance.family) != instance.family) return false;
     if (spreads_along_k(instance.largest)) return is_plain();
-    if (instance.family == Family::kSimt) return rows < 128 || has_float32_matrices();
+    if (instance.family == Family::kSimt) return has_simt_size(simt_size_of(instance.largest));
     return rows <= 128 || (rows == 192 ? is_uniform() && !gathers && !promotes && products == 1 : reads_patches);
   }
 

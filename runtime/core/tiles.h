@@ -42,6 +42,16 @@ constexpr TileShape kThinTile = {8, 8};
 
 OPFORGE_HOST_DEVICE constexpr bool spreads_along_k(TileShape tile) { return tile.rows == kDotTile.rows; }
 
+// Four warps share a tile of the simt kernel. The more sums a lane holds, the fewer loads each multiplication needs.
+enum class SimtSize { kQuarter, kHalf, kFull };
+
+OPFORGE_HOST_DEVICE constexpr SimtSize simt_size_of(TileShape tile) {
+  constexpr int kFullArea = 128 * 128;
+  return tile.area() == kFullArea       ? SimtSize::kFull
+         : 2 * tile.area() == kFullArea ? SimtSize::kHalf
+                                        : SimtSize::kQuarter;
+}
+
 struct Instance {
   Family family;
   TileShape largest;
@@ -94,6 +104,8 @@ constexpr Instance kInstances[] = {
     {Family::kSm80, {64, 128}},
     {Family::kSm80, kThinTile},
     {Family::kSimt, {128, 128}},
+    {Family::kSimt, {64, 128}},
+    {Family::kSimt, {128, 64}},
     {Family::kSimt, {32, 128}},
     {Family::kSimt, kDotTile},
 };

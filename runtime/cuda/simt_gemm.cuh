@@ -29,6 +29,16 @@ OPFORGE_DEVICE void multiply_add(Accumulator& sum, Word<A> a, Word<B> b) {
 OPFORGE_DEVICE int lane_row() { return (lane_index() / 8 * 2 + lane_index() / 2 % 2) * 4; }
 OPFORGE_DEVICE int lane_column() { return (lane_index() / 4 % 2 * 2 + lane_index() % 2) * 4; }
 
+template <typename Tile>
+OPFORGE_DEVICE int warp_row(int warp) {
+  return Tile::kWarpsAcross == 4 ? 0 : warp / Tile::kWarpsAcross * Tile::kWarpRows;
+}
+
+template <typename Tile>
+OPFORGE_DEVICE int warp_column(int warp) {
+  return (Tile::kWarpsAcross == 4 ? warp : warp % Tile::kWarpsAcross) * kPatchColumns;
+}
+
 template <typename Tile, typename Product>
 struct Stage {
   Word<typename Product::A> a[kSimtStepWords * pitch_of(Tile::kRows)];
@@ -42,8 +52,8 @@ template <typename Tile, typename Product>
 OPFORGE_DEVICE void multiply_step(Sums<Tile, Product>& sums, const Stage<Tile, Product>& stage, int warp) {
   using A = typename Product::A;
   using B = typename Product::B;
-  const Word<A>* a_words = stage.a + lane_row();
-  const Word<B>* b_words = stage.b + warp * kPatchColumns / Product::kCount + lane_column();
+  const Word<A>* a_words = stage.a + warp_row<Tile>(warp) + lane_row();
+  const Word<B>* b_words = stage.b + warp_column<Tile>(warp) / Product::kCount + lane_column();
 #pragma unroll
   for (int k = 0; k < kSimtStepWords; ++k, a_words += pitch_of(Tile::kRows), b_words += pitch_of(Tile::kColumns)) {
     Quad<Word<A>> rows[Tile::kLaneRows / 4];
@@ -142,12 +152,12 @@ template <typename Tile, typename Epilogue, typename Accumulator>
 OPFORGE_DEVICE void finish(Sums<Tile, typename Epilogue::Product>& sums, const GemmTask<Epilogue>& task,
                            const Work& work, Accumulator* patches) {
   const int warp = warp_index();
-  const int first_column = work.column + warp * kPatchColumns / Epilogue::Product::kCount;
+  const int first_column = work.column + warp_column<Tile>(warp) / Epilogue::Product::kCount;
   Accumulator* patch = patches + warp * kPatchElements;
   // Wide stores would tie the sums to registers in the same banks as the words that they are multiplied from.
   volatile Accumulator* own = patch + lane_row() % kPatchRows * kPatchPitch + lane_column();
 #pragma unroll 1
-  for (int row = 0; row < Tile::kRows; row += kPatchRows) {
+  for (int row = 0; row < Tile::kWarpRows; row += kPatchRows) {
     if (lane_row() / kPatchRows == row / kPatchRows % 2) {
 #pragma unroll
       for (int i = 0; i < Tile::kLaneRows; ++i) {
@@ -158,7 +168,7 @@ OPFORGE_DEVICE void finish(Sums<Tile, typename Epilogue::Product>& sums, const G
         }
       }
     }
-    finish_patch(task, work, work.row + row, first_column, task.shape.n, patch);
+    finish_patch(task, work, work.row + warp_row<Tile>(warp) + row, first_column, task.shape.n, patch);
   }
 }
 

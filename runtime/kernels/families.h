@@ -245,24 +245,28 @@ struct Arguments {
   GemmTask<Epilogue> task;
 };
 
-// Four warps stand side by side. A warp's lanes stand eight down by four across, and each holds 4 x 4 sums in every
-// 32 x 16 of the warp's part, so that it reads shared memory 16 bytes at a time without conflicts.
+// Four warps stand side by side, or two by two in a narrow tile. A warp's lanes stand eight down by four across, and
+// each holds 4 x 4 sums in every 32 x 16 of the warp's part, so that it reads shared memory 16 bytes at a time without
+// conflicts.
 template <int kTileRows, int kTileColumns>
 struct Layout {
   static constexpr int kRows = kTileRows;
   static constexpr int kColumns = kTileColumns;
-  static constexpr int kLaneRows = kRows / 8;
-  static constexpr int kLaneColumns = 8;
+  static constexpr SimtSize kSize = simt_size_of({kRows, kColumns});
   static constexpr int kThreads = 4 * kWarpSize;
-  static_assert(kColumns == 4 * kPatchColumns);
+  static constexpr int kWarpsAcross = kColumns / kPatchColumns;
+  static constexpr int kWarpRows = kRows * kWarpsAcross / 4;
+  static constexpr int kLaneRows = kWarpRows / 8;
+  static constexpr int kLaneColumns = 8;
+  static_assert(kWarpsAcross == 4 || kWarpsAcross == 2);
 };
 
 template <typename Epilogue, typename Tile>
 struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
   using Layout = Tile;
-  // Given the registers, the small tile's vector loop would take them all, and leave too few warps.
-  static constexpr bool kSavesRegisters = kLoadsVectors<typename Epilogue::Product> && Tile::kRows != Tile::kColumns;
-  using Bounds = BlockBounds<Tile::kThreads, kSavesRegisters ? 4 : 2>;
+  // Given the registers, a smaller tile's vector loop would take them all, and leave too few warps.
+  static constexpr bool kSavesRegisters = kLoadsVectors<typename Epilogue::Product> && Tile::kSize != SimtSize::kFull;
+  using Bounds = BlockBounds<Tile::kThreads, !kSavesRegisters ? 2 : Tile::kSize == SimtSize::kHalf ? 3 : 4>;
 };
 
 }  // namespace simt

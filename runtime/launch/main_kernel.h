@@ -89,7 +89,8 @@ void launch_tiles(const Launcher& launcher, const GemmPlan& plan, const Source& 
     } else if constexpr (kSame<Kernel, thin::Gemm<Epilogue>>) {
       launcher.launch({plan.blocks, 1, 1, {}, plan.thin_warps * kWarpSize}, Kernel{describe_in_place(plan, a, task)});
     } else {
-      launcher.launch({plan.blocks, 1, plan.kernel.cluster.area(), {}, {}, starts_early(task.shape, plan.kernel)},
+      const bool is_early = starts_early(task.shape, plan.kernel, plan.blocks, launcher.device().gpu);
+      launcher.launch({plan.blocks, 1, plan.kernel.cluster.area(), {}, {}, is_early},
                       Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
     }
   });

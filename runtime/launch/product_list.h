@@ -56,7 +56,7 @@ void launch(const Launcher& launcher, const std::vector<Epilogue>& epilogues,
   for (std::vector<detail::ListItem>& items : families) {
     if (items.empty()) continue;
     const KernelChoice choice = items[0].plan.kernel;
-    const bool is_early = starts_early(problems[items[0].number].shape, choice);  // which has the longest sum
+    const GemmShape& longest = problems[items[0].number].shape;
     detail::warn_of_unmet_pin<Epilogue>(choice, launcher.context());
     detail::with_kernel<Epilogue>(choice, [&](auto tile, auto named) {
       using Kernel = typename decltype(named)::Kernel;
@@ -71,7 +71,8 @@ void launch(const Launcher& launcher, const std::vector<Epilogue>& epilogues,
                                                                 detail::source_of<Product>(item.plan, problem), task);
         kernel->ends[kernel->count++] = tiles += task.schedule.count();
         if (kernel->count < Kernel::kRoom && tiles < (1 << 29) && &item != &items.back()) continue;
-        launcher.launch({count_blocks(tiles, chooser.gpu, choice), 1, 1, {}, {}, is_early}, *kernel);
+        const int blocks = count_blocks(tiles, chooser.gpu, choice);
+        launcher.launch({blocks, 1, 1, {}, {}, starts_early(longest, choice, blocks, chooser.gpu)}, *kernel);
         kernel->count = tiles = 0;
       }
     });

@@ -229,7 +229,8 @@ def test_float32_in_every_layout(gpu, shape):
     m, n, k = shape
     a, b = gpu.whole(float32, 2, m, k), gpu.whole(float32, 2, k, n)
     for a_layout, b_layout in itertools.product(LAYOUTS, repeat=2):
-        check_each(gpu, "dense.bmm", with_layout(a, a_layout), with_layout(b, b_layout))
+        kernels = check_each(gpu, "dense.bmm", with_layout(a, a_layout), with_layout(b, b_layout))
+        assert {each.tile for each in kernels} >= {(128, 128), (64, 128), (128, 64), (32, 128)}
     check_each(gpu, "dense.bmm_tf32", a, b)
 
 
@@ -292,6 +293,8 @@ def test_groups_of_many_short_tiles(gpu, k):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_weights_that_stream_past_the_cache(gpu, layout):
     check_each(gpu, "mylib.gemm", gpu.whole(bfloat16, 100, 2048), with_layout(gpu.whole(bfloat16, 2048, 8200), layout))
+    w = with_layout(gpu.whole(bfloat16, 16, 1024, 1032), layout)
+    check_each(gpu, "experts.experts", gpu.whole(bfloat16, 200, 1024), w, uneven_offsets(16, 200, int32, "cuda"))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

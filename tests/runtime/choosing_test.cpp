@@ -138,6 +138,11 @@ TEST_CASE("a B streams past L2 only if it is loaded once, and could not stay the
   CHECK(streams_b({129, 8192, 4096}, kHalf, {Family::kSm90, {128, 256}, {2, 1}}));
   CHECK_FALSE(streams_b({128, 2048, 4096}, kHalf, kSingle));
   CHECK_FALSE(streams_b({128, 8192, 4096, 1, 3}, kHalf, kSingle));
+
+  constexpr ProductKind kGrouped = ProductKind::of<Grouped<Half, Ragged::kRows>>();
+  CHECK(streams_b({1024, 1024, 1024, 1, 32}, kGrouped, kSingle));
+  CHECK_FALSE(streams_b({4096, 1024, 1024, 1, 32}, kGrouped, kSingle));
+  CHECK_FALSE(streams_b({256, 1024, 1024, 1, 8}, kGrouped, kSingle));
 }
 
 TEST_CASE("few results take the dot kernel, unless a family is forced", "[runtime]") {

@@ -42,12 +42,22 @@ bool covers_every_step_once(const GemmShape& shape, TileShape tile, Order order,
          std::all_of(done.begin(), done.end(), [&](auto& entry) { return entry.second == steps; });
 }
 
-TEST_CASE("float32 blocks fill each multiprocessor twice, and start early only if they are brief", "[runtime]") {
-  const GemmProblem problem = dense(1280, 1536, 4096);
-  const GemmPlan planned = plan(problem, kFloat);
-  CHECK(planned.blocks > 1.5 * kHopper.multiprocessors);
-  CHECK_FALSE(starts_early(problem.shape, planned.kernel));
-  CHECK(starts_early({1280, 1536, 16}, planned.kernel));
+TEST_CASE("float32 blocks fill each multiprocessor twice", "[runtime]") {
+  CHECK(plan(dense(1280, 1536, 4096), kFloat).blocks > 1.5 * kHopper.multiprocessors);
+}
+
+TEST_CASE("float32 takes a half tile where a full one would be half empty", "[runtime]") {
+  CHECK(plan(dense(192, 8192, 4096), kFloat).kernel.tile == TileShape{64, 128});
+  CHECK(plan(dense(8192, 192, 4096), kFloat).kernel.tile == TileShape{128, 64});
+  CHECK(plan(dense(8192, 8192, 4096), kFloat).kernel.tile == TileShape{128, 128});
+}
+
+TEST_CASE("simt blocks start early only if they are brief, few and whole along K", "[runtime]") {
+  constexpr KernelChoice kWhole = {Family::kSimt, {32, 128}};
+  CHECK(starts_early({320, 1280, 64}, kWhole, 100, kHopper));
+  CHECK_FALSE(starts_early({320, 1280, 4096}, kWhole, 100, kHopper));
+  CHECK_FALSE(starts_early({960, 1280, 64}, kWhole, 300, kHopper));
+  CHECK_FALSE(starts_early({160, 1280, 64}, {Family::kSimt, {32, 128}, {1, 1}, 2}, 100, kHopper));
 }
 
 TEST_CASE("tf32 repacks a transposed weight only for many rows", "[runtime]") {
