@@ -7,17 +7,17 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-// A loader is made for one tile, and then loads its steps in order. One thread runs it, each instruction waiting for
-// the last, so whatever can be is worked out beforehand.
-template <bool kTransposed>
+// A loader is made for one tile, and then loads its steps in order. Each of its instructions waits for the last, so
+// whatever can be is worked out beforehand. A whole warp runs it, though one lane asks for each box: only then does the
+// compiler keep its state in the uniform registers that TMA reads.
+template <bool kTransposed, bool kShared>
 class MatrixLoader {
  public:
   OPFORGE_DEVICE MatrixLoader(const Operand& operand, const Work& work, int step_elements, int row)
-      : operand_(operand), step_elements_(step_elements) {
-    const int blocks = operand.is_shared ? 2 : 1;
-    const int first_line = static_cast<int>(blockIdx.x & (blocks - 1)) * operand.box_rows;
+      : operand_(operand), policy_(cache_policy(operand.is_streamed)), step_elements_(step_elements) {
+    const int first_line = static_cast<int>(blockIdx.x % kBlocks) * operand.box_rows;
     first_byte_ = first_line * kLineBytes;
-    lines_between_ = blocks * operand.box_rows;
+    lines_ = operand.bytes / kLineBytes - first_line;
     row_ = row - operand.lines_before(row) + first_line;
     move_to(work.batch, work.k_origin + work.first_step * step_elements);
   }
@@ -29,31 +29,35 @@ class MatrixLoader {
 
   // Only a transposed operand has several boxes, or none for the second block of a cluster.
   OPFORGE_DEVICE void load_step(uint32_t destination, uint32_t barrier) {
-    const uint64_t policy = cache_policy(operand_.is_streamed);
-    if constexpr (!kTransposed) {
-      load_box(destination + first_byte_, operand_.map, at_, barrier, operand_.is_shared, policy);
-    } else {
+    const auto load_from = [&](int line) {
       Coordinates at = at_;
+      at.element += line;
+      if (is_elected())
+        load_box<kShared>(destination + first_byte_ + line * kLineBytes, operand_.map, at, barrier, policy_);
+    };
+    if (!(kTransposed && kShared) || lines_ > 0) load_from(0);
+    if constexpr (kTransposed) {
+      const int between = kBlocks * operand_.box_rows;
 #pragma unroll 1
-      for (int byte = first_byte_; byte < operand_.bytes; byte += lines_between_ * kLineBytes) {
-        load_box(destination + byte, operand_.map, at, barrier, operand_.is_shared, policy);
-        at.element += lines_between_;
-      }
+      for (int line = between; line < lines_; line += between) load_from(line);
     }
     (kTransposed ? at_.line : at_.element) += step_elements_;
   }
 
  private:
+  static constexpr int kBlocks = kShared ? 2 : 1;
+
   const Operand& operand_;
+  uint64_t policy_;
   int step_elements_;
   int first_byte_;
-  int lines_between_;
+  int lines_;  // from its first to the operand's last in the stage
   int row_;
   Coordinates at_;
 };
 
 // A convolution's B. Where the filter is read as it lies, each tap is a batch.
-template <bool kTransposed>
+template <bool kTransposed, bool kShared>
 class FilterLoader {
  public:
   OPFORGE_DEVICE FilterLoader(const Operand& operand, const Work& work, int step_elements, const PatchOperand& image)
@@ -75,7 +79,7 @@ class FilterLoader {
     return image_.reverses_taps ? image_.patches.terms.limit(axis) - 1 - term_.at[axis] : term_.at[axis];
   }
 
-  MatrixLoader<kTransposed> matrix_;
+  MatrixLoader<kTransposed, kShared> matrix_;
   const PatchOperand& image_;
   Odometer::Digits term_;
   int step_elements_;
@@ -189,7 +193,8 @@ class PatchLoader {
     uint16_t tap[kSpatialAxes];
 #pragma unroll
     for (int axis = 0; axis < kSpatialAxes; ++axis) tap[axis] = term.at[axis] * operand_.patches.slides[axis].dilation;
-    load_patches<kIsFlat>(destination, operand_.map, image_, pixel_, tap, first_channel_ + term.at[3], barrier);
+    if (is_elected())
+      load_patches<kIsFlat>(destination, operand_.map, image_, pixel_, tap, first_channel_ + term.at[3], barrier);
   }
 
   const PatchOperand& operand_;

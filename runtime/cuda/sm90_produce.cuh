@@ -31,35 +31,43 @@ OPFORGE_DEVICE int count_producers(const Arguments<Epilogue>& arguments) {
 }
 
 template <typename Epilogue, typename Loader>
-OPFORGE_DEVICE void load_steps(const Arguments<Epilogue>& arguments, Loader& loader, Ring& ring, int steps,
+OPFORGE_DEVICE void load_steps(const Arguments<Epilogue>& arguments, Loader loader, Ring& ring, int steps,
                                int first_byte, int bytes) {
   await_operands(arguments);
 #pragma unroll 1
   for (; steps > 0; --steps, ring.advance()) {
     wait_for_phase(ring.empty(), ring.lap ^ 1);
-    arrive_expecting(ring.full(), bytes);
+    if (is_elected()) arrive_expecting(ring.full(), bytes);
     loader.load_step(ring.line(0) + first_byte, ring.full());
   }
 }
 
-// Each layout has a loop of its own, as a narrow tile's step is no longer than one turn of it.
-template <template <bool> typename Loader, typename Epilogue, typename... Further>
+template <template <bool, bool> typename Loader, bool kTransposed, typename Epilogue, typename... Further>
+OPFORGE_DEVICE void load_matrix_as(const Arguments<Epilogue>& arguments, const Operand& operand, const Work& work,
+                                   Ring& ring, int first_byte, const Further&... further) {
+  constexpr int kStepElements = kInLine<typename Epilogue::Product::A>;
+  if (operand.is_shared) {
+    load_steps(arguments, Loader<kTransposed, true>(operand, work, kStepElements, further...), ring, work.steps,
+               first_byte, operand.bytes);
+  } else {
+    load_steps(arguments, Loader<kTransposed, false>(operand, work, kStepElements, further...), ring, work.steps,
+               first_byte, operand.bytes);
+  }
+}
+
+// Each layout has a loop of its own, shared or not, as a narrow tile's step is no longer than one turn of it.
+template <template <bool, bool> typename Loader, typename Epilogue, typename... Further>
 OPFORGE_DEVICE void load_matrix(const Arguments<Epilogue>& arguments, const Operand& operand, const Work& work,
                                 Ring& ring, int first_byte, const Further&... further) {
-  using T = typename Epilogue::Product::A;
   if constexpr (kReadsTransposed<typename Epilogue::Product>) {
-    if (operand.transposed) {
-      Loader<true> loader(operand, work, kInLine<T>, further...);
-      return load_steps(arguments, loader, ring, work.steps, first_byte, operand.bytes);
-    }
+    if (operand.transposed) return load_matrix_as<Loader, true>(arguments, operand, work, ring, first_byte, further...);
   }
-  Loader<false> loader(operand, work, kInLine<T>, further...);
-  load_steps(arguments, loader, ring, work.steps, first_byte, operand.bytes);
+  load_matrix_as<Loader, false>(arguments, operand, work, ring, first_byte, further...);
 }
 
 template <typename Tile, bool kIsFlat, typename Epilogue>
 OPFORGE_DEVICE void load_image(const Arguments<Epilogue>& arguments, const Work& work, Ring& ring) {
-  PatchLoader<typename Epilogue::Product, Tile::kGroups, kIsFlat> loader(arguments.a, work);
+  const PatchLoader<typename Epilogue::Product, Tile::kGroups, kIsFlat> loader(arguments.a, work);
   load_steps(arguments, loader, ring, work.steps, 0, arguments.a.bytes);
 }
 
@@ -90,8 +98,7 @@ OPFORGE_DEVICE void produce_b(TileWalk<Epilogue>& walk, Ring ring, int number) {
     const int first_byte = arguments.tile.rows * kLineBytes + number * b.bytes;
     has_b = has_b || (arguments.keeps_b && ring.lap == 1);
     if (has_b) {
-      NoLoader loader;
-      load_steps(arguments, loader, ring, work.steps, first_byte, 0);
+      load_steps(arguments, NoLoader(), ring, work.steps, first_byte, 0);
     } else if constexpr (Product::kReadsPatches && !Product::kSumsPositions) {
       load_matrix<FilterLoader>(arguments, b, work, ring, first_byte, arguments.a);
     } else {
@@ -157,11 +164,11 @@ OPFORGE_DEVICE void produce(TileWalk<Epilogue>& walk, const Ring& ring, int warp
   using Inputs = typename Epilogue::Inputs;
   const Arguments<Epilogue>& arguments = walk.arguments();
   if (warp < kWarpOfA) {
-    if (warp < Epilogue::Product::kCount && is_elected()) produce_b(walk, ring, warp);
+    if (warp < Epilogue::Product::kCount) produce_b(walk, ring, warp);
   } else if constexpr (Epilogue::Product::kGathers) {
     if ((warp - kWarpOfA) * kPanelLines < arguments.tile.rows) gather(walk, ring, warp - kWarpOfA);
   } else if (warp == kWarpOfA) {
-    if (is_elected()) produce_a<Tile>(walk, ring);
+    produce_a<Tile>(walk, ring);
   } else if (prefetches_inputs(arguments)) {
     prefetch_inputs<Tile>(Inputs{}, typename Inputs::Positions{}, walk, ring);
   }

@@ -155,9 +155,10 @@ OPFORGE_DEVICE uint64_t cache_policy(bool is_read_once) {
 
 // Elements outside the tensor arrive as zeros. For a pair, the box fills the same address, and signals the same
 // barrier, in both blocks of the cluster.
+template <bool kIsForPair>
 OPFORGE_DEVICE void load_box(uint32_t destination, const TensorMap& map, Coordinates at, uint32_t barrier,
-                             bool is_for_pair, uint64_t policy) {
-  if (is_for_pair) {
+                             uint64_t policy) {
+  if constexpr (kIsForPair) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
         "[%0], [%1, {%3, %4, %5, %6}], [%2], %7, %8;" ::"r"(destination),

@@ -20,12 +20,14 @@ class TileWalk {
   }
   OPFORGE_DEVICE const Work& work() const { return work_; }
 
-  // One thread calls this after a tile's last load, so that the tile goes to the block that is soonest free. The first
+  // One warp calls this after a tile's last load, so that the tile goes to the block that is soonest free. The first
   // block of a cluster claims for both.
   OPFORGE_DEVICE void claim_next() const {
     if constexpr (kQueuesTiles<Product>) {
       if ((blockIdx.x & shift()) != 0) return;
-      queue_.put((gridDim.x >> shift()) + atomicAdd(arguments().task.schedule.claims(), 1), shift() > 0);
+      if (is_elected())
+        queue_.put((gridDim.x >> shift()) + atomicAdd(arguments().task.schedule.claims(), 1), shift() > 0);
+      __syncwarp();
     }
   }
 
