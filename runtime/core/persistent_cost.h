@@ -24,12 +24,12 @@ inline double estimate_line(const Workload& workload, const ProductKind& kind, c
   return kernel.cluster.area() == 1 ? cycles : cycles * (1 + 1.1 * larger(1 - shared_to_other, 0.0));
 }
 
-// What it takes to ask for a step of an operand. A transposed one comes in square boxes, which measure slower in a
-// product than in a convolution.
+// What it takes to ask for a step of an operand. A transposed one comes in square boxes. In a product, their number
+// does not show, but whether a cluster shares them does.
 inline double estimate_asking(const ProductKind& kind, bool is_transposed, int lines, int sharers) {
   if (!is_transposed) return 210;
-  const double boxes = larger(1.0 * ceil_div(lines, kind.step_elements(Family::kSm90)) / sharers, 1.0);
-  return (kind.reads_patches ? 110 : 255) + 100 * boxes;
+  if (!kind.reads_patches) return sharers > 1 ? 310 : 210;
+  return 110 + 100 * larger(1.0 * ceil_div(lines, kind.step_elements(Family::kSm90)) / sharers, 1.0);
 }
 
 // Shared memory cannot feed the tensor cores while a step is transposed in it.

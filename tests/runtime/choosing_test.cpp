@@ -104,6 +104,11 @@ TEST_CASE("a fine width fills the chip, where the product has loops for it", "[r
   CHECK(choose(kSmall, {{{128, 112}}}).tile == TileShape{128, 112});
 }
 
+TEST_CASE("small tiles of transposed operands fill the chip with K whole", "[runtime]") {
+  const GemmProblem gradient = {{768, 192, 1880}, {nullptr, 1, 768}, {nullptr, 1, 192}, {nullptr, 192, 1}};
+  CHECK(is_same(choose(workload_of(gradient, kHalf, kHopper), {}), {Family::kSm90, {64, 64}}));
+}
+
 TEST_CASE("in one long wave, a cluster shares the larger operand", "[runtime]") {
   CHECK(choose({{512, 4096, 4096}, Family::kSm90}, {}).cluster == TileShape{2, 1});
   CHECK(choose({{4096, 512, 4096}, Family::kSm90}, {}).cluster == TileShape{1, 2});
