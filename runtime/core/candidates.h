@@ -80,11 +80,13 @@ inline std::array<Tail, 2> find_cuts(const GemmShape& shape, const ProductKind& 
   return {Tail{{}, cut(shape.m, covered.rows), 0}, Tail{{}, 0, cut(shape.n, covered.columns)}};
 }
 
-// The search is slow, so it is made only for a tile that is the largest of some instance, of any family.
+// The search is slow, so it is made only for a tile that is the largest of some instance on tensor cores.
 inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, const ProductKind& kind,
                                      const Gpu& gpu) {
   KernelChoice kernel = best.kernel;
-  const auto has_as_largest = [&](const Instance& each) { return each.largest == kernel.tile; };
+  const auto has_as_largest = [&](const Instance& each) {
+    return each.family != Family::kSimt && each.largest == kernel.tile;
+  };
   if (kernel.family != Family::kSm90 || kernel.splits > 1 || kernel.is_flipped || !kind.is_uniform() ||
       std::none_of(std::begin(kInstances), std::end(kInstances), has_as_largest)) {
     return best;

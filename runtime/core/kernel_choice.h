@@ -117,11 +117,11 @@ constexpr int count_lone_steps(const GemmShape& shape, const ProductKind& kind, 
 }
 
 // Blocks that start early crowd onto the multiprocessors that the kernel before leaves free. Hopper's cannot share
-// one, and brief ones gain more than they lose. Those of simt lose all the same if they are many, or if the kernel
-// before is the reduction of their like.
+// one, and brief ones gain more than they lose. Those of simt still lose if they are many, or if K is split: the kernel
+// before is then often the last call's reduction, which frees the multiprocessors unevenly.
 constexpr bool starts_early(const GemmShape& shape, const KernelChoice& kernel, int blocks, const Gpu& gpu) {
   constexpr int64_t kMostBriefProducts = 1 << 19;
-  if (kernel.family == Family::kSimt && (kernel.splits > 1 || 2 * blocks > 3 * gpu.multiprocessors)) return false;
+  if (kernel.family == Family::kSimt && (kernel.splits > 1 || blocks > 3 * gpu.multiprocessors / 2)) return false;
   const int64_t most = kernel.family == Family::kSimt ? kMostBriefProducts : 8 * kMostBriefProducts;
   return kernel.family == Family::kSm90 || shape.k / kernel.splits <= most / kernel.tile.area();
 }

@@ -107,7 +107,7 @@ struct ProductKind {
   // In the simt kernel, where the operands are aligned.
   OPFORGE_HOST_DEVICE constexpr bool loads_vectors() const { return has_float32_matrices() && products == 1; }
 
-  // Only true float32 earns the larger tiles, and only its commonest products those that fit more shapes.
+  // Only true float32 earns the full tile, and only a single product of whole matrices the half tiles.
   OPFORGE_HOST_DEVICE constexpr bool has_simt_size(SimtSize size) const {
     if (size == SimtSize::kHalf) return loads_vectors() && is_plain();
     return size == SimtSize::kQuarter || has_float32_matrices();

@@ -29,6 +29,7 @@ OPFORGE_DEVICE void multiply_add(Accumulator& sum, Word<A> a, Word<B> b) {
 OPFORGE_DEVICE int lane_row() { return (lane_index() / 8 * 2 + lane_index() / 2 % 2) * 4; }
 OPFORGE_DEVICE int lane_column() { return (lane_index() / 4 % 2 * 2 + lane_index() % 2) * 4; }
 
+// The compiler does not know that a block has only four warps.
 template <typename Tile>
 OPFORGE_DEVICE int warp_row(int warp) {
   return Tile::kWarpsAcross == 4 ? 0 : warp / Tile::kWarpsAcross * Tile::kWarpRows;

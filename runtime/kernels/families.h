@@ -266,7 +266,8 @@ struct Gemm : Problems<Epilogue, Arguments<Epilogue>> {
   using Layout = Tile;
   // Given the registers, a smaller tile's vector loop would take them all, and leave too few warps.
   static constexpr bool kSavesRegisters = kLoadsVectors<typename Epilogue::Product> && Tile::kSize != SimtSize::kFull;
-  using Bounds = BlockBounds<Tile::kThreads, !kSavesRegisters ? 2 : Tile::kSize == SimtSize::kHalf ? 3 : 4>;
+  static constexpr int kBlocksIfSaving = Tile::kSize == SimtSize::kHalf ? 3 : 4;
+  using Bounds = BlockBounds<Tile::kThreads, kSavesRegisters ? kBlocksIfSaving : 2>;
 };
 
 }  // namespace simt

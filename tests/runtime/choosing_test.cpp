@@ -186,6 +186,7 @@ TEST_CASE("a sliver that would cost a further wave becomes a tail", "[runtime]")
   CHECK(choose({{4096, 4104, 4096}, Family::kSm90}, {{{128, 256}}}).tail.first_column == 4096);
   CHECK(choose({{4232, 4096, 4096}, Family::kSm90}, {}).tail.first_row == 4096);
   CHECK_FALSE(choose(kSquare, {}).tail.exists());
+  CHECK_FALSE(choose({{33 * 128, 4 * 64 + 8, 4096}, Family::kSm90}, {{{128, 64}}}).tail.exists());
   CHECK_FALSE(choose(wide, {{}, false, {{132, wide.shape, {}, {Family::kSm90, {128, 256}, {2, 1}, 2}}}}).tail.exists());
 }
 
