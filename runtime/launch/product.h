@@ -25,7 +25,10 @@ void launch_spans(const Launcher& launcher, const GemmProblem& problem, const Ge
     arguments.result_bytes[arguments.result_count] = sizeof(ResultAt<Epilogue, decltype(nth)::kIndex>);
     arguments.results[arguments.result_count++] = output.results[decltype(nth)::kIndex];
   });
-  const int blocks = smaller(ceil_div(shape.m, kSpanThreads / kWarpSize), launcher.device().gpu.multiprocessors);
+  // Each block keeps one of the main kernel's from starting, so there are only enough to clear the rows in good time.
+  constexpr int kClearedByBlock = 1 << 17;
+  const int rows_each = std::clamp(kClearedByBlock / larger(shape.n, 1), kSpanThreads / kWarpSize, 128);
+  const int blocks = smaller(ceil_div(shape.m, rows_each), launcher.device().gpu.multiprocessors);
   launcher.launch({kRaggedRows ? blocks : 1}, FindSpans<kRaggedRows>{arguments});
 }
 
