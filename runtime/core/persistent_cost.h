@@ -32,10 +32,10 @@ inline double estimate_asking(const ProductKind& kind, bool is_transposed, int l
   return 110 + 100 * larger(1.0 * ceil_div(lines, kind.step_elements(Family::kSm90)) / sharers, 1.0);
 }
 
-// Shared memory cannot feed the tensor cores while a step is transposed in it.
+// Shared memory cannot feed the tensor cores while a step is transposed in it, and the warps then wait for each other.
 inline double estimate_transposing(const Workload& workload, const ProductKind& kind, TileShape tile) {
-  if (!kind.transposes_in_stage(Family::kSm90)) return 0;
-  return 5.5 * ((workload.transposes_a ? tile.rows : 0) + (workload.transposes_b ? tile.columns : 0));
+  const int lines = (workload.transposes_a ? tile.rows : 0) + (workload.transposes_b ? tile.columns : 0);
+  return kind.transposes_in_stage(Family::kSm90) && lines > 0 ? 200 + 4 * lines : 0;
 }
 
 // A step is bound by its multiplications, by the lines that one multiprocessor can take in, by the lines that L2 can

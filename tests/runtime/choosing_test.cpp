@@ -109,6 +109,12 @@ TEST_CASE("small tiles of transposed operands fill the chip with K whole", "[run
   CHECK(is_same(choose(workload_of(gradient, kHalf, kHopper), {}), {Family::kSm90, {64, 64}}));
 }
 
+TEST_CASE("steps that are transposed in their stage are slow however narrow, so K is split", "[runtime]") {
+  constexpr ProductKind kTf32 = ProductKind::of<MatrixProduct<float, float, Precision::kTf32>>();
+  const GemmProblem problem = {{12, 3904, 4416}, {nullptr, 4416, 1}, {nullptr, 1, 3904}, {nullptr, 3904, 1}};
+  CHECK(Chooser{kTf32, kHopper, {}}.choose(workload_of(problem, kTf32, kHopper)).splits > 1);
+}
+
 TEST_CASE("in one long wave, a cluster shares the larger operand", "[runtime]") {
   CHECK(choose({{512, 4096, 4096}, Family::kSm90}, {}).cluster == TileShape{2, 1});
   CHECK(choose({{4096, 512, 4096}, Family::kSm90}, {}).cluster == TileShape{1, 2});
