@@ -37,7 +37,6 @@ def measure_calls(description: Path) -> dict[str, float]:
     rivals = {"mylib.gemm": opforge.load(description).gemm, "torch.mm": torch.mm}
     tall, b = (torch.randn(rows, 128, dtype=torch.bfloat16, device="cuda") for rows in (_TURNS * _CALLS + 128, 128))
     views = [tall[row : row + 128] for row in range(_TURNS * _CALLS)]
-    # An op repeats the launches of a call whose addresses it has seen, and works them out for any other.
     loops = {
         "the same tensors": [[views[0]] * _CALLS] * _TURNS,
         "new addresses": [views[turn * _CALLS :][:_CALLS] for turn in range(_TURNS)],

@@ -15,7 +15,7 @@ from opforge._reference.description import read_definitions
 from opforge._reference.inputs import random_tensor
 from opforge._verify import check_call
 from torch.nn import functional
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 ROOT = Path(__file__).parent.parent
 DESCRIPTIONS = {
@@ -54,6 +54,30 @@ class Bench:
         library, op = qualified.split(".")
         fault = check_call(getattr(self, library), DEFINITIONS[library], op, *positional, **named)
         assert fault is None, fault
+        if self.device == "cuda":
+            check_replay(getattr(getattr(self, library), op), *positional, **named)
+
+
+def check_replay(op, /, *positional, **named):
+    """A third call repeats the second's launches. What the earlier ones were given and gave is spoilt by then."""
+
+    def elsewhere(tensor):
+        return tensor.new_empty(0).set_(
+            tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
+
+    spoilt, outcomes = [], []
+    for _ in range(3):
+        copies = tree_map_only(torch.Tensor, elsewhere, (positional, named))
+        results = op(*copies[0], **copies[1])
+        memory = [each.untyped_storage() for each in tree_leaves((copies, results)) if isinstance(each, torch.Tensor)]
+        outcomes.append(torch.cat([_as_bytes(storage) for storage in memory]))
+        spoilt += [_as_bytes(storage).fill_(0x55) for storage in memory]
+    assert torch.equal(outcomes[0], outcomes[2]), "a replayed call differs from a planned one"
+
+
+def _as_bytes(storage):
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def last(tensor):

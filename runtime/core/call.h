@@ -47,9 +47,10 @@ inline constexpr bool kListsResults<Epilogue, std::void_t<typename Epilogue::Res
 // An adapter's Backend is made from the call's device, its tuning and any further arguments, and has:
 //   Tensor, describe(tensor)            its tensors, and one as an Argument
 //   allocate(sizes, strides, dtype)     a result
+//   address_of(tensor)                  of a result
 //   claim(name, tensor)                 the address to write, once every check has passed
 //   solve(epilogue, problem)            runs the kernels
-//   replay_or(make_key, work)           repeats the launches of a call with that key, or else calls work(a backend)
+//   replay_or(values, make_key, work)   repeats the launches of a call with that key, or calls work(backend, values)
 template <typename Backend>
 class CallOn {
  public:
@@ -71,10 +72,13 @@ class CallOn {
   template <typename Epilogue>
   auto compute(const Epilogue& epilogue, double pad_value = 0) const {
     return unless_single(with_results<Epilogue>([&](const TensorView* outs) {
-      const auto work = [&](const Backend& backend) {
-        for_each_new_problem<Epilogue>(outs, pad_value, [&](const auto& problem) { backend.solve(epilogue, problem); });
+      const auto work = [&](const Backend& backend, const CallValues& values) {
+        for_each_new_problem<Epilogue>(values.arguments, values.results, pad_value,
+                                       [&](const auto& problem) { backend.solve(epilogue, problem); });
       };
-      backend_.replay_or([&] { return key_of(epilogue, pad_value, outs); }, work);
+      const CallValues values = {arguments_, definition().parameters.size(), outs, kResultCount<Epilogue>};
+      backend_.replay_or(
+          values, [&] { return key_of(epilogue, pad_value, values); }, work);
     }));
   }
 
@@ -82,7 +86,7 @@ class CallOn {
   void write(const Tensor& out, const Epilogue& epilogue, double pad_value = 0) const {
     const size_t written = definition().written.value();
     for_each_problem<Epilogue>(
-        &arguments_[written].tensor, pad_value,
+        arguments_, &arguments_[written].tensor, pad_value,
         [&] { return backend_.claim(definition().parameters[written].name, out); },
         [&](const auto& problem) { backend_.solve(epilogue, problem); });
   }
@@ -91,7 +95,7 @@ class CallOn {
   template <typename Epilogue, typename Solve>
   auto make_results(const Solve& solve) const {
     return with_results<Epilogue>(
-        [&](const TensorView* outs) { for_each_new_problem<Epilogue>(outs, /*pad_value=*/0, solve); });
+        [&](const TensorView* outs) { for_each_new_problem<Epilogue>(arguments_, outs, /*pad_value=*/0, solve); });
   }
 
   template <typename... Each>
@@ -108,51 +112,51 @@ class CallOn {
 
   template <typename Epilogue, typename Fill>
   auto with_results(const Fill& fill) const {
-    return with_results(typename CountTo<kResultCount<Epilogue>>::Type{}, fill);
+    return with_results<Epilogue>(typename CountTo<kResultCount<Epilogue>>::Type{}, fill);
   }
 
-  template <typename Fill, int... kResult>
+  template <typename Epilogue, typename Fill, int... kResult>
   auto with_results(Indices<kResult...> /*results*/, const Fill& fill) const {
-    const auto make = [&](int result) {
-      const Extents sizes = match_.shapes.result_sizes(result);
-      return backend_.allocate(sizes, dense_strides(sizes, wants_channels_last(sizes.size())),
-                               match_.result_dtypes[result]);
-    };
-    std::tuple results{make(kResult)...};
-    const TensorView views[] = {Backend::describe(std::get<kResult>(results)).tensor...};
+    const Extents sizes[] = {match_.shapes.result_sizes(kResult)...};
+    const Extents strides[] = {dense_strides(sizes[kResult], wants_channels_last(sizes[kResult].size()))...};
+    std::tuple results{backend_.allocate(sizes[kResult], strides[kResult], match_.result_dtypes[kResult])...};
+    const TensorView views[] = {{static_cast<char*>(Backend::address_of(std::get<kResult>(results))),
+                                 sizeof(ResultAt<Epilogue, kResult>), device_, static_cast<int>(sizes[kResult].size()),
+                                 sizes[kResult].data(), strides[kResult].data()}...};
     fill(views);
     return results;
   }
 
-  // The variant's address stands for the op and its dtypes, and the results' layouts follow from the arguments'.
+  // The variant's address stands for the op and its dtypes.
   template <typename Epilogue>
-  CallKey key_of(const Epilogue& epilogue, double pad_value, const TensorView* outs) const {
+  CallKey key_of(const Epilogue& epilogue, double pad_value, const CallValues& values) const {
     CallKey key;
-    key.add_address(match_.tuning);
+    key.add(bit_cast<int64_t>(match_.tuning));
     key.add(device_);
     key.add(bit_cast<int64_t>(pad_value));
     if constexpr (!std::is_empty_v<Epilogue>) key.add_object(epilogue);
-    for (size_t i = 0; i < definition().parameters.size(); ++i) key.add_argument(arguments_[i]);
-    for (int i = 0; i < kResultCount<Epilogue>; ++i) key.add_address(outs[i].data);
+    key.add_values(values);
     return key;
   }
 
   // For results that this call has allocated, and need not claim.
   template <typename Epilogue, typename Solve>
-  void for_each_new_problem(const TensorView* outs, double pad_value, const Solve& solve) const {
+  void for_each_new_problem(const Argument* arguments, const TensorView* outs, double pad_value,
+                            const Solve& solve) const {
     const auto address = [&] { return outs[0].data; };
-    for_each_problem<Epilogue>(outs, pad_value, address, solve);
+    for_each_problem<Epilogue>(arguments, outs, pad_value, address, solve);
   }
 
   template <typename Epilogue, typename Claim, typename Solve>
-  void for_each_problem(const TensorView* outs, double pad_value, const Claim& claim_memory, const Solve& solve) const {
+  void for_each_problem(const Argument* arguments, const TensorView* outs, double pad_value, const Claim& claim_memory,
+                        const Solve& solve) const {
     if constexpr (kReadsPatches<Epilogue>) {
       check_pad_value<typename Epilogue::Product::A>(pad_value);
-      ConvCall call = lay_out_convolution(match_, arguments_, outs);
+      ConvCall call = lay_out_convolution(match_, arguments, outs);
       call.results[0].data = static_cast<char*>(claim_memory());
       for_each_conv(call, pad_value, solve);
     } else {
-      Space space = lay_out(match_, arguments_, outs);
+      Space space = lay_out(match_, arguments, outs);
       space.data[kOutSlot] = static_cast<char*>(claim_memory());
       if (space.empty()) return;
       if constexpr (kHasProduct<Epilogue>) {

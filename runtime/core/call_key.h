@@ -1,11 +1,40 @@
-// All that decides a call's launches, as a row of integers.
+// All that decides a call's launches, as a row of integers, and apart from that its addresses.
 #pragma once
 
+#include "relocation.h"
 #include "view.h"
 
 #include <cstring>
 
 namespace opforge OPFORGE_HIDDEN {
+
+// Their addresses are numbered in this order, passing over those that are null.
+struct CallValues {
+  const Argument* arguments;
+  size_t argument_count;
+  const TensorView* results;
+  size_t result_count;
+};
+
+class DisguisedValues {
+ public:
+  [[gnu::cold]] explicit DisguisedValues(const CallValues& values)
+      : arguments_(values.arguments, values.arguments + values.argument_count),
+        results_(values.results, values.results + values.result_count) {
+    size_t number = 0;
+    const auto change = [&](TensorView& tensor) {
+      if (tensor.data != nullptr) tensor.data = bit_cast<char*>(disguise(bit_cast<uint64_t>(tensor.data), number++));
+    };
+    for (Argument& argument : arguments_) change(argument.tensor);
+    for (TensorView& result : results_) change(result);
+  }
+
+  CallValues get() const { return {arguments_.data(), arguments_.size(), results_.data(), results_.size()}; }
+
+ private:
+  std::vector<Argument> arguments_;
+  std::vector<TensorView> results_;
+};
 
 class CallKey {
  public:
@@ -13,8 +42,6 @@ class CallKey {
     words_.push_back(word);
     hash_ = ((hash_ << 23 | hash_ >> 41) ^ static_cast<uint64_t>(word)) * 0x9e3779b97f4a7c15;
   }
-
-  void add_address(const void* address) { add(reinterpret_cast<intptr_t>(address)); }
 
   void add_bytes(const void* bytes, size_t count) {
     add(static_cast<int64_t>(count));
@@ -34,6 +61,26 @@ class CallKey {
     add_bytes(&object, sizeof(object));
   }
 
+  // The results' layouts follow from the arguments'.
+  void add_values(const CallValues& values) {
+    for (size_t i = 0; i < values.argument_count; ++i) add_argument(values.arguments[i]);
+    for (size_t i = 0; i < values.result_count; ++i) add_address(values.results[i].data);
+  }
+
+  const Addresses& addresses() const { return addresses_; }
+  uint64_t hash() const { return hash_; }  // its upper bits are the best mixed
+
+  bool operator==(const CallKey& other) const {
+    return std::equal(words_.begin(), words_.end(), other.words_.begin(), other.words_.end());
+  }
+
+ private:
+  void add_address(const void* data) {
+    const auto address = bit_cast<uint64_t>(data);
+    add(data == nullptr ? -1 : static_cast<int64_t>(address % kKeyedAlignment));
+    if (data != nullptr) addresses_.push_back(address);
+  }
+
   void add_argument(const Argument& argument) {
     const TensorView& tensor = argument.tensor;
     add(argument.present ? tensor.rank : -1);
@@ -46,14 +93,8 @@ class CallKey {
     }
   }
 
-  uint64_t hash() const { return hash_; }  // its upper bits are the best mixed
-
-  bool operator==(const CallKey& other) const {
-    return std::equal(words_.begin(), words_.end(), other.words_.begin(), other.words_.end());
-  }
-
- private:
   SmallVector<int64_t, 64> words_;
+  Addresses addresses_;
   uint64_t hash_ = 0;
 };
 

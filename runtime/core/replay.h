@@ -1,5 +1,5 @@
-// A model's calls come again with the same addresses, since PyTorch's allocator hands out the same blocks. Their
-// launches are kept, which spares the host their layout, their plan and their tensor maps.
+// A model's calls come again with the same layouts. Their launches are kept and given each call's addresses, which
+// spares the host their layout, their plan and their tensor maps.
 #pragma once
 
 #include "call_key.h"
@@ -12,19 +12,30 @@ namespace opforge OPFORGE_HIDDEN {
 
 class RecordedLaunch {
  public:
+  explicit RecordedLaunch(std::string_view bytes) : arguments_(bytes) {}
   virtual ~RecordedLaunch() = default;
-  virtual void repeat(GpuContext& context) const = 0;  // on that context's stream
+
+  RelocatableArguments& arguments() { return arguments_; }
+  virtual void repeat(const Addresses& addresses, GpuContext& context) = 0;  // on that context's stream
+
+ private:
+  RelocatableArguments arguments_;
 };
 
-// What one call asked of its context.
+// What one call asked of its context. The call is then rehearsed: it is planned with its addresses disguised, and
+// nothing is allocated or launched.
 class Recording {
  public:
-  explicit Recording(const CallKey& key) : key_(key) {}
+  explicit Recording(const CallKey& key) : key_(key), addresses_(key.addresses()) {}
 
-  void note_workspace(size_t bytes, const void* address) {
-    is_whole_ = is_whole_ && workspace_bytes_ == 0 && launches_.empty();
+  const CallKey& key() const { return key_; }
+  bool is_whole() const { return is_whole_; }
+  bool is_rehearsing() const { return is_rehearsing_; }
+
+  void note_workspace(size_t bytes, void* address) {
+    is_whole_ = is_whole_ && workspace_bytes_ == 0;
     workspace_bytes_ = bytes;
-    workspace_ = address;
+    if (is_whole_) addresses_.push_back(bit_cast<uint64_t>(address));
   }
 
   void note_launch(std::unique_ptr<RecordedLaunch> launch) {
@@ -32,40 +43,52 @@ class Recording {
     if (is_whole_) launches_.push_back(std::move(launch));
   }
 
-  const CallKey& key() const { return key_; }
-  bool is_whole() const { return is_whole_; }
+  void start_rehearsal() { is_rehearsing_ = true; }
+  void* disguised_workspace() const {
+    const size_t number = addresses_.size() - 1;
+    return bit_cast<void*>(disguise(addresses_[number], number));
+  }
 
-  // Launches nothing, and says so, if the workspace lies elsewhere this time.
-  bool replay(GpuContext& context) const {
-    if (workspace_bytes_ > 0 && context.workspace(workspace_bytes_) != workspace_) return false;
-    for (const auto& launch : launches_) launch->repeat(context);
-    return true;
+  void note_rehearsed_launch(std::string_view arguments) {
+    launches_.at(rehearsed_launches_++)->arguments().find_addresses(arguments, addresses_);
+  }
+
+  void replay(Addresses addresses, GpuContext& context) {
+    if (workspace_bytes_ > 0) addresses.push_back(bit_cast<uint64_t>(context.workspace(workspace_bytes_)));
+    for (const auto& launch : launches_) launch->repeat(addresses, context);
   }
 
  private:
   static constexpr size_t kMostLaunches = 8;
 
   CallKey key_;
+  Addresses addresses_;
   size_t workspace_bytes_ = 0;
-  const void* workspace_ = nullptr;
   std::vector<std::unique_ptr<RecordedLaunch>> launches_;
-  bool is_whole_ = true;  // a later workspace could be found to have moved only after some launches
+  size_t rehearsed_launches_ = 0;
+  bool is_whole_ = true;  // one workspace at most, and few launches
+  bool is_rehearsing_ = false;
 };
 
 class ReplayMemory {
  public:
-  // Calls `replay(recording)` if there is one, and `work(recording to fill, or null)` unless that succeeds.
+  // Calls `replay(recording)` if there is one, and else `work(values, recording to fill, or null)`.
   template <typename Replay, typename Work>
-  void run(const CallKey& key, const Replay& replay, const Work& work) {
+  void run(const CallKey& key, const CallValues& values, const Replay& replay, const Work& work) {
     Slot& slot = slots_[key.hash() >> (64 - kSlotBits)];
     // Recording takes time too, which a call that comes only once should not pay.
     const bool has_recurred = std::exchange(slot.latest_hash, key.hash()) == key.hash();
-    const Recording* known = slot.recording != nullptr && slot.recording->key() == key ? slot.recording.get() : nullptr;
-    if (known != nullptr && known->is_whole() && replay(*known)) return;
-    const bool may_pay = has_recurred && (known == nullptr || known->is_whole());
-    auto recording = may_pay ? std::make_unique<Recording>(key) : nullptr;
-    work(recording.get());
-    if (recording != nullptr) slot.recording = std::move(recording);
+    const bool is_known = slot.recording != nullptr && slot.recording->key() == key;
+    if (is_known && slot.recording->is_whole()) return replay(*slot.recording);
+    if (is_known || !has_recurred) return work(values, nullptr);
+
+    auto recording = std::make_unique<Recording>(key);
+    work(values, recording.get());
+    if (recording->is_whole()) {
+      recording->start_rehearsal();
+      work(DisguisedValues(values).get(), recording.get());
+    }
+    slot.recording = std::move(recording);
   }
 
  private:

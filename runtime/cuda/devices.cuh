@@ -71,6 +71,7 @@ inline Probe load_probe(int capability) {
   if (device.gpu.best_family == Family::kSm90) {
     find_driver_function(device.encode_tiled, "cuTensorMapEncodeTiled");
     find_driver_function(device.encode_im2col, "cuTensorMapEncodeIm2col");
+    find_driver_function(device.move_map, "cuTensorMapReplaceAddress");
   }
   return device;
 }

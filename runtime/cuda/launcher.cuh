@@ -81,23 +81,43 @@ class LoadedKernel {
 class RuntimeLaunch final : public RecordedLaunch {
  public:
   RuntimeLaunch(LoadedKernel& kernel, const KernelStart& launch, std::string_view arguments)
-      : kernel_(kernel), launch_(launch), arguments_(arguments) {}
+      : RecordedLaunch(arguments), kernel_(kernel), launch_(launch) {}
 
-  void repeat(GpuContext& context) const override {
-    kernel_.start(launch_, arguments_.data(), select_device(context.device()), context.stream());
+  void repeat(const Addresses& addresses, GpuContext& context) override {
+    const Selection selection = select_device(context.device());
+    arguments().relocate(addresses, [&](void* bytes, uint64_t address) {
+      CUtensorMap map;  // which is better aligned
+      std::memcpy(&map, bytes, sizeof(map));
+      check_map(selection.device->move_map(&map, bit_cast<void*>(address)));
+      std::memcpy(bytes, &map, sizeof(map));
+    });
+    kernel_.start(launch_, arguments().data(), selection, context.stream());
   }
 
  private:
   LoadedKernel& kernel_;
   KernelStart launch_;
-  std::string arguments_;
 };
+
+// Both of the driver's encoders take the map first and its address fourth.
+template <typename... Others>
+CUresult sketch_map(CUtensorMap* map, CUtensorMapDataType /*type*/, cuuint32_t /*rank*/, void* address,
+                    Others... /*others*/) {
+  static_assert(sizeof(*map) == MapSketch::kWords * sizeof(uint64_t));
+  MapSketch::draw(map, address);
+  return CUDA_SUCCESS;
+}
 
 class RuntimeLauncher {
  public:
-  explicit RuntimeLauncher(GpuContext& context) : context_(context), selection_(select_device(context.device())) {}
+  explicit RuntimeLauncher(GpuContext& context)
+      : context_(context), selection_(select_device(context.device())), device_(*selection_.device) {
+    if (context.recording() == nullptr || !context.recording()->is_rehearsing()) return;
+    device_.encode_tiled = sketch_map;
+    device_.encode_im2col = sketch_map;
+  }
 
-  const Device& device() const { return *selection_.device; }
+  const Device& device() const { return device_; }
   GpuContext& context() const { return context_; }
 
   template <typename Kernel>
@@ -108,13 +128,15 @@ class RuntimeLauncher {
 
  private:
   void start(LoadedKernel& kernel, const KernelStart& launch, std::string_view arguments) const {
+    Recording* recording = context_.recording();
+    if (recording != nullptr && recording->is_rehearsing()) return recording->note_rehearsed_launch(arguments);
     kernel.start(launch, arguments.data(), selection_, context_.stream());
-    if (Recording* recording = context_.recording())
-      recording->note_launch(std::make_unique<RuntimeLaunch>(kernel, launch, arguments));
+    if (recording != nullptr) recording->note_launch(std::make_unique<RuntimeLaunch>(kernel, launch, arguments));
   }
 
   GpuContext& context_;
   Selection selection_;
+  Device device_;
 };
 
 template <typename Epilogue, typename Problem>

@@ -84,7 +84,8 @@ class DriverBackend {
   }
 
   static Argument describe(const Tensor& tensor) { return to_argument(tensor); }
-  static void* claim(std::string_view /*name*/, const Tensor& out) { return bit_cast<void*>(out.data()); }
+  static void* address_of(const Tensor& out) { return bit_cast<void*>(out.data()); }
+  static void* claim(std::string_view /*name*/, const Tensor& out) { return address_of(out); }
 
   Tensor allocate(const Extents& sizes, const Extents& strides, DType code) const {
     const auto dtype = static_cast<ScalarType>(code.code);
@@ -104,8 +105,8 @@ class DriverBackend {
 
   // It keeps no launches: a module may be unloaded.
   template <typename MakeKey, typename Work>
-  void replay_or(const MakeKey& /*make_key*/, const Work& work) const {
-    work(*this);
+  void replay_or(const CallValues& values, const MakeKey& /*make_key*/, const Work& work) const {
+    work(*this, values);
   }
 
  private:

@@ -136,10 +136,10 @@ inline sm90::TensorMap encode_im2col_map(const Device& device, const ConvProblem
     upper[axis] = static_cast<int>(upper_corner(slide, problem.positions[3 - axis]));
   }
   CUtensorMap map;
-  sm90::check_map(device.encode_im2col(&map, sm90::map_type(bytes, bytes == 4), spatial_axes + 2, problem.image.data,
-                                       sizes, strides, lower, upper, kLineBytes / bytes, box_pixels, steps,
-                                       CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  check_map(device.encode_im2col(&map, sm90::map_type(bytes, bytes == 4), spatial_axes + 2, problem.image.data, sizes,
+                                 strides, lower, upper, kLineBytes / bytes, box_pixels, steps,
+                                 CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   return bit_cast<sm90::TensorMap>(map);
 }
 

@@ -31,6 +31,7 @@ struct Device {
   bool lacks_sm90a_build;
   decltype(&cuTensorMapEncodeTiled) encode_tiled = nullptr;
   decltype(&cuTensorMapEncodeIm2col) encode_im2col = nullptr;
+  decltype(&cuTensorMapReplaceAddress) move_map = nullptr;
 
   Device(int capability, int multiprocessors, const Probe& probe)
       : gpu{multiprocessors,
@@ -41,5 +42,10 @@ struct Device {
         overlaps_launches(probe.ptx_version >= 90),
         lacks_sm90a_build(capability == 90 && gpu.best_family != Family::kSm90) {}
 };
+
+inline void check_map(CUresult status) {
+  if (status == CUDA_SUCCESS) return;
+  fail({"internal error: the driver refused a tensor map (CUresult ", std::to_string(status), ")"});
+}
 
 }  // namespace opforge

@@ -7,11 +7,6 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
 
-inline void check_map(CUresult status) {
-  if (status == CUDA_SUCCESS) return;
-  fail({"internal error: the driver refused a tensor map (CUresult ", std::to_string(status), ")"});
-}
-
 inline CUtensorMapDataType map_type(int bytes, bool rounds_to_tf32) {
   if (rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   return bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8

@@ -31,6 +31,7 @@ class TorchGpuContext final : public GpuContext {
       : GpuContext(device, current_stream(device), tuning, recording), guard_(device) {}
 
   void* workspace(size_t bytes) override {
+    if (recording() != nullptr && recording()->is_rehearsing()) return recording()->disguised_workspace();
     workspace_ = allocate({static_cast<int64_t>(bytes)}, {1}, ScalarType::Byte, device());
     void* address = workspace_->mutable_data_ptr();
     if (recording() != nullptr) recording()->note_workspace(bytes, address);
@@ -63,9 +64,11 @@ class TorchBackend {
     return opforge::allocate(sizes, strides, dtype, device_);
   }
 
+  static void* address_of(const Tensor& out) { return out.mutable_data_ptr(); }
+
   static void* claim(std::string_view name, const Tensor& out) {
     record_write(name, out);
-    return out.mutable_data_ptr();  // a copy-on-write tensor moves here
+    return address_of(out);  // a copy-on-write tensor moves here
   }
 
   template <typename Epilogue, typename Problem>
@@ -80,20 +83,22 @@ class TorchBackend {
   }
 
   template <typename MakeKey, typename Work>
-  void replay_or([[maybe_unused]] const MakeKey& make_key, const Work& work) const {
+  void replay_or(const CallValues& values, [[maybe_unused]] const MakeKey& make_key, const Work& work) const {
 #ifndef OPFORGE_CPU_ONLY
     if (device_ != kCpuDevice && referee == nullptr) {
       CallKey key = make_key();
       if (const char* family = std::getenv(kFamilyVariable)) key.add_bytes(family, std::strlen(family));
-      const auto replay = [&](const Recording& recording) {
+      const auto replay = [&](Recording& recording) {
         TorchGpuContext context(device_, tuning_);
-        return recording.replay(context);
+        recording.replay(key.addresses(), context);
       };
-      return replays_of_thread().run(key, replay,
-                                     [&](Recording* recording) { work(TorchBackend(device_, tuning_, recording)); });
+      const auto plan = [&](const CallValues& planned, Recording* recording) {
+        work(TorchBackend(device_, tuning_, recording), planned);
+      };
+      return replays_of_thread().run(key, values, replay, plan);
     }
 #endif
-    work(*this);
+    work(*this, values);
   }
 
  private:

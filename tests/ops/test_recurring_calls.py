@@ -6,7 +6,8 @@ import pytest
 import torch
 from opforge._generator import Description
 from opforge._loader import load_description
-from support import kernels_run_by
+from opforge._reference.awkward import awkward_calls
+from support import DEFINITIONS, Bench, check_replay, kernels_run_by
 from torch import bfloat16, float16, int8, int32
 from torch.nn import functional
 
@@ -35,21 +36,35 @@ def lookalikes():
 
 
 def run_cases(cases, changing):
-    """Runs each (call, reference) several times in a row. Nothing else allocates on the GPU, so addresses recur."""
-    addresses = set()
+    """Runs each (call, reference) several times in a row."""
     for call, reference in cases:
         for _ in range(TIMES):
             changing.copy_(torch.randint(-2, 3, changing.shape).to(changing.dtype))
             result = call()
             assert torch.equal(result.cpu().double(), reference().double())
-            addresses.add(result.data_ptr())
             result.fill_(77)
             del result
-    assert len(addresses) < TIMES or not changing.is_cuda, "no call recurred"
 
 
 def on_cpu(tensor):
     return tensor.cpu().contiguous().double()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", DEFINITIONS)
+def test_every_op_follows_its_tensors_to_new_addresses(library):
+    ops = getattr(Bench("stable", "cuda"), library)
+    for definition in DEFINITIONS[library]:
+        for arguments in awkward_calls(definition, next(iter(definition.variants())), "cuda"):
+            check_replay(getattr(ops, definition.name), **arguments)
+
+
+def test_one_tensor_as_two_operands_is_two_addresses(on):
+    a, b, c = (on.whole(int8, 128, 128) for _ in range(3))
+    pairs = [(a, a), (b, b), (b, c), (c, a)]
+    results = [on.mylib.gemm(left, right.T) for left, right in pairs]
+    for result, (left, right) in zip(results, pairs, strict=True):
+        assert torch.equal(on_cpu(result), on_cpu(left) @ on_cpu(right).T)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
