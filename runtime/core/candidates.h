@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm_cost.h"
+#include "policies.h"
 #include "tuning.h"
 
 #include <algorithm>
@@ -60,7 +61,8 @@ void for_each_flipped_kernel(const Workload& workload, const ProductKind& kind, 
     for (int columns = kMainInstance.largest.rows; columns > 0; columns -= kGroupRows) {
       if (!is_flipped_tile({rows, columns})) continue;
       for (const TileShape cluster : kClusters) {
-        const KernelChoice kernel = {Family::kSm90, {rows, columns}, cluster, 1, {}, true};
+        KernelChoice kernel = {Family::kSm90, {rows, columns}, cluster};
+        kernel.is_flipped = true;
         if (suits_cluster(workload, kind, gpu, kernel)) visit(kernel);
       }
     }
@@ -80,15 +82,20 @@ inline std::array<Tail, 2> find_cuts(const GemmShape& shape, const ProductKind& 
   return {Tail{{}, cut(shape.m, covered.rows), 0}, Tail{{}, 0, cut(shape.n, covered.columns)}};
 }
 
-// The search is slow, so it is made only for a tile that is the largest of some instance on tensor cores.
+// The search is slow, so it is made only behind Hopper's largest tiles, and half of the main one.
+inline bool may_have_tail(TileShape tile) {
+  const auto has_as_largest = [&](const Instance& each) {
+    return each.family == Family::kSm90 && each.largest == tile;
+  };
+  return std::any_of(std::begin(kInstances), std::end(kInstances), has_as_largest) ||
+         TileShape{tile.rows, 2 * tile.columns} == kMainInstance.largest;
+}
+
 inline Candidate add_tail_if_cheaper(Candidate best, const Workload& workload, const ProductKind& kind,
                                      const Gpu& gpu) {
   KernelChoice kernel = best.kernel;
-  const auto has_as_largest = [&](const Instance& each) {
-    return each.family != Family::kSimt && each.largest == kernel.tile;
-  };
   if (kernel.family != Family::kSm90 || kernel.splits > 1 || kernel.is_flipped || !kind.is_uniform() ||
-      std::none_of(std::begin(kInstances), std::end(kInstances), has_as_largest)) {
+      !may_have_tail(kernel.tile)) {
     return best;
   }
   for (const Tail& cut : find_cuts(workload.shape, kind, gpu, kernel)) {
@@ -121,7 +128,7 @@ inline bool suits_dot_kernel(const GemmShape& shape, const ProductKind& kind) {
   return kind.is_built_with({Family::kSimt, kDotTile}) && shape.k <= kMostCoordinate && shape.elements() <= 1 << 20;
 }
 
-// An int counts a row's bytes. A tile's rows by the largest vocabularies are few enough results.
+// An int counts a row's bytes. The limit on results admits eight rows by 262,144 columns, a large vocabulary.
 inline bool suits_thin_kernel(const Workload& workload, const ProductKind& kind) {
   return workload.family != Family::kSimt && workload.spacing == dot::Spacing::kInChunks &&
          kind.is_built_with({Family::kSm80, kThinTile}) && workload.shape.elements() <= 1 << 21 &&
@@ -132,7 +139,7 @@ constexpr int kLeastSplitSteps = 8;
 
 inline std::vector<Candidate> list_candidates(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
                                               const Tuning& tuning) {
-  // Those are bound by memory, however their tiles stand.
+  // Tiny groups are bound by memory, so flipping their tiles gains nothing.
   const bool has_tiny_groups =
       kind.ragged == Ragged::kRows && workload.shape.m / workload.shape.inner_batches < kTileWidthStep;
   std::vector<Candidate> candidates;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 namespace opforge OPFORGE_HIDDEN {
 namespace detail {
@@ -96,7 +97,8 @@ inline KernelChoice choose_for_list(Family family, const std::vector<GemmShape>&
 // Weighing the candidates takes microseconds, so a thread remembers its latest choices for each op.
 class ChoiceMemory {
  public:
-  using Key = std::array<int64_t, 20>;
+  using Key =
+      std::tuple<Workload::Key, int, bool, const Tuning*>;  // and the multiprocessors, and whether a family is forced
 
   template <typename Choose>
   KernelChoice recall(const Key& key, const Choose& choose) {
@@ -126,31 +128,8 @@ struct Chooser {
 
   KernelChoice choose(const Workload& workload) const {
     const auto anew = [&] { return detail::choose_anew(workload, kind, gpu, tuning); };
-    return memory == nullptr || referee != nullptr ? anew() : memory->recall(key_of(workload), anew);
-  }
-
-  ChoiceMemory::Key key_of(const Workload& workload) const {
-    const GemmShape& shape = workload.shape;
-    return {shape.m,
-            shape.n,
-            shape.k,
-            shape.outer_batches,
-            shape.inner_batches,
-            workload.unpadded.m,
-            workload.unpadded.k,
-            static_cast<int>(workload.family),
-            workload.repacked_rows,
-            workload.may_flip,
-            gpu.forced_family.has_value(),
-            workload.transposes_a,
-            workload.transposes_b,
-            workload.a_alignment,
-            workload.b_alignment,
-            static_cast<int>(workload.spacing),
-            workload.inner_axes.of_a,
-            workload.inner_axes.of_b,
-            gpu.multiprocessors,
-            reinterpret_cast<intptr_t>(&tuning)};
+    if (memory == nullptr || referee != nullptr) return anew();
+    return memory->recall({workload.key(), gpu.multiprocessors, gpu.forced_family.has_value(), &tuning}, anew);
   }
 };
 

@@ -262,7 +262,7 @@ inline void plan_b(ConvPlan& plan, const ConvProblem& problem, const ProductKind
 // The narrow kernel loads its filters along whichever axis is dense. Many single elements would cost more than a pack.
 inline narrow::Piece plan_filter_pieces(ConvPlan& plan, const ConvProblem& problem, int bytes) {
   constexpr int kMostSingleElements = 40;  // of a filter
-  const int chunk = narrow::kChunkBytes / bytes;
+  const int chunk = kChunkBytes / bytes;
   const int* terms = problem.terms;
   Laid& b = plan.writing.b;
   const bool has_whole_chunks = terms[3] % chunk == 0;

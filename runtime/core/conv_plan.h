@@ -35,7 +35,7 @@ inline bool fits_packs(const ConvProblem& problem, int64_t channels, int64_t col
 }
 
 inline bool can_pack_all_groups(const ConvProblem& problem) {
-  const auto padded = [&](int64_t each) { return problem.groups * round_up<int64_t>(each, narrow::kChunkBytes); };
+  const auto padded = [&](int64_t each) { return problem.groups * round_up<int64_t>(each, kChunkBytes); };
   return fits_packs(problem, padded(problem.terms[3]), padded(problem.columns));
 }
 
@@ -55,7 +55,7 @@ inline std::optional<narrow::Tiling> choose_narrow_tiling(const ConvProblem& pro
 inline void plan_narrow(ConvPlan& plan, const ConvProblem& problem, const narrow::Tiling& tiling, int bytes) {
   plan.method = ConvMethod::kNarrow;
   plan.reading = plan.writing = merge_groups(problem, problem.groups);
-  if (plan.writing.terms[3] % (narrow::kChunkBytes / bytes) != 0 || !has_aligned_pixels(plan.writing, bytes))
+  if (plan.writing.terms[3] % (kChunkBytes / bytes) != 0 || !has_aligned_pixels(plan.writing, bytes))
     plan_packed_image(plan, plan.writing, bytes, {});
   plan.writing.b = problem.b;
   plan.narrow = narrow::lay_out(problem, tiling, plan_filter_pieces(plan, problem, bytes));
@@ -208,7 +208,7 @@ inline ConvPlan plan_conv(const ConvProblem& problem, const Chooser& chooser) {
   if (is_empty) family = Family::kSimt;
   const int64_t group_size = int64_t{problem.terms[3]} * problem.columns;
   const bool is_dense_on_tensor_cores = family != Family::kSimt && !is_indexed;
-  const bool may_keep_window = is_dense_on_tensor_cores && !kind.sums_positions;
+  const bool may_keep_window = is_dense_on_tensor_cores && kind.has_window_kernel();
   const bool may_merge = is_dense_on_tensor_cores && kind.sums_positions;
   const int bytes = kind.operand_bytes;
 

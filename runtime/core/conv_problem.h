@@ -3,7 +3,8 @@
 
 #include "error.h"
 #include "gemm_output.h"
-#include "tiling.h"
+#include "panels.h"
+#include "problem.h"
 
 namespace opforge OPFORGE_HIDDEN {
 

@@ -1,7 +1,8 @@
 // How the dot kernel's threads share K. Each reads a piece of a row at a time: a word of 4 bytes, or an element.
 #pragma once
 
-#include "tiling.h"
+#include "problem.h"
+#include "tiles.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace dot {

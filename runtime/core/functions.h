@@ -53,8 +53,9 @@ OPFORGE_HOST_DEVICE T subtract_unfused(T a, T b) {
     return a - b;
   }
 #else
-  const volatile T rounded = a;
-  return rounded - b;
+  const volatile T rounded_a = a;
+  const volatile T rounded_b = b;
+  return rounded_a - rounded_b;
 #endif
 }
 

@@ -259,4 +259,21 @@ inline GemmPlan plan_gemm(const GemmProblem& problem, const ProductKind& kind, c
   return plan;
 }
 
+// What only the epilogue's types tell.
+struct ResultTraits {
+  bool may_flip = false;
+  bool are_wide = false;
+  int column_step = 8;  // at which a tile may start
+};
+
+inline GemmPlan plan_product(const GemmProblem& problem, const Chooser& chooser, const ResultTraits& results) {
+  Workload workload = workload_of(problem, chooser.kind, chooser.gpu);
+  workload.may_flip = results.may_flip;
+  workload.has_wide_results = results.are_wide;
+  KernelChoice kernel = chooser.choose(workload);
+  if (chooser.tuning.pin.tile.rows == 0)
+    kernel = spread_columns(kernel, workload, chooser.kind, chooser.gpu, results.column_step);
+  return plan_gemm(problem, chooser.kind, chooser.gpu, kernel);
+}
+
 }  // namespace opforge

@@ -2,8 +2,10 @@
 // and beside them the window of pixels under a tile of positions, so that it loads each pixel once for all the taps.
 #pragma once
 
+#include "panels.h"
 #include "patches.h"
-#include "tiling.h"
+#include "problem.h"
+#include "strip.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace narrow {
@@ -12,14 +14,9 @@ constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kMostResidentBlocks = 4;
 
-// What a warp multiplies at a time.
-constexpr int kStripPositions = 64;
-constexpr int kStripColumns = 32;
 constexpr int kMostPositions = kWarps * kStripPositions;  // of a tile
 
 // A pixel's channels move in chunks, and a tensor-core instruction takes a step of two.
-constexpr int kChunkBytes = 16;
-
 // At an odd pitch, the same chunk of eight pixels, or of eight filters, falls in different banks.
 OPFORGE_HOST_DEVICE constexpr int pitch_for(int chunks) { return (chunks | 1) * kChunkBytes; }
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "conv_problem.h"
-#include "gemm_cost.h"
 #include "narrow_layout.h"
 #include "window_layout.h"
+#include "workload.h"
 
 #include <numeric>
 #include <optional>

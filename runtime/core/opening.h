@@ -1,7 +1,8 @@
 // The first cache lines that a product reads of an operand, numbered so that threads can prefetch one each.
 #pragma once
 
-#include "tiling.h"
+#include "panels.h"
+#include "problem.h"
 
 namespace opforge OPFORGE_HIDDEN {
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "epilogue.h"
+#include "panels.h"
 #include "tiling.h"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -38,8 +39,12 @@ struct ProductKind {
   // Otherwise its tiles differ too much to split K, or to keep B.
   OPFORGE_HOST_DEVICE constexpr bool is_uniform() const { return ragged == Ragged::kNone && !is_listed; }
 
+  OPFORGE_HOST_DEVICE constexpr bool has_window_kernel() const {
+    return on_tensor_cores && reads_patches && !sums_positions && !gathers;
+  }
+
   OPFORGE_HOST_DEVICE constexpr bool has_narrow_kernel() const {
-    return reads_patches && !sums_positions && !gathers && operand_bytes == (is_float ? 2 : 1);
+    return has_window_kernel() && operand_bytes == (is_float ? 2 : 1);
   }
 
   // Of whole matrices.
@@ -57,7 +62,8 @@ struct ProductKind {
     return ragged != Ragged::kRows || cluster.rows == 1;
   }
 
-  // That needs two warp groups, and tiles of equal length. Groups that promote their sums are fastest side by side.
+  // Lone steps need two warp groups, and tiles of equal length. Groups that promote their sums are fastest side by
+  // side.
   OPFORGE_HOST_DEVICE constexpr bool takes_lone_steps(int tile_rows) const {
     return tile_rows == 2 * kGroupRows && !promotes && !is_listed && ragged != Ragged::kSum;
   }
@@ -99,7 +105,7 @@ struct ProductKind {
     return larger(static_cast<int>(ceil_div<int64_t>(k, step_elements(family))), 1);
   }
 
-  // Those have no faster family than simt.
+  // True float32 has no faster family than simt.
   OPFORGE_HOST_DEVICE constexpr bool has_float32_matrices() const {
     return operand_bytes == 4 && !on_tensor_cores && !reads_patches && !gathers;
   }

@@ -9,6 +9,7 @@
 namespace opforge OPFORGE_HIDDEN {
 
 constexpr int64_t kMaxExtent = int64_t{1} << 29;
+constexpr int64_t kLeastTileSide = 32;  // of the tiles that a large product may take
 
 namespace detail {
 
@@ -67,13 +68,13 @@ struct GemmAxes {
 // Only the device knows the offsets, so a grouped product cannot be cut.
 inline void check_fits_whole(const Space& space, const GemmAxes& axes, int64_t max_extent) {
   const auto groups = static_cast<double>(axes.inner->size);
-  const auto down = static_cast<double>(ceil_div<int64_t>(axes.m->size, 32));
+  const auto down = static_cast<double>(ceil_div(axes.m->size, kLeastTileSide));
   const bool has_ragged_rows = axes.inner->strides[kOutSlot] == 0;
   const double tiles =
-      (has_ragged_rows ? down + groups : down * groups) * static_cast<double>(ceil_div<int64_t>(axes.n->size, 128));
+      (has_ragged_rows ? down + groups : down * groups) * static_cast<double>(ceil_div(axes.n->size, kLeastTileSide));
   if (std::max({axes.m->size, axes.n->size, space.k.size}) <= max_extent && tiles <= static_cast<double>(max_extent))
     return;
-  fail({"a grouped product is too large: M, N, K and its count of 32 x 128 tiles may each be 2**29 at most"});
+  fail({"a grouped product is too large: M, N, K and its count of 32 x 32 tiles may each be 2**29 at most"});
 }
 
 }  // namespace detail
@@ -85,8 +86,8 @@ inline void for_each_gemm(const Space& space, const std::function<void(const Gem
   const detail::GemmAxes axes(space);
   if (axes.batch_axes > 2) return detail::for_each_half(space, axes.shortest_batch - space.axes.data(), recurse);
 
-  const int64_t most_tiles =
-      ceil_div<int64_t>(axes.m->size, 32) * ceil_div<int64_t>(axes.n->size, 128) * axes.inner->size * axes.outer->size;
+  const int64_t most_tiles = ceil_div(axes.m->size, kLeastTileSide) * ceil_div(axes.n->size, kLeastTileSide) *
+                             axes.inner->size * axes.outer->size;
   if (space.groups) {
     detail::check_fits_whole(space, axes, max_extent);
   } else if (larger(most_tiles, larger(axes.m->size, axes.n->size)) > max_extent) {

@@ -2,15 +2,16 @@
 // tile of positions in shared memory, beside the filters.
 #pragma once
 
-#include "tiling.h"
+#include "problem.h"
+#include "strip.h"
+#include "tiles.h"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace window {
 
 constexpr int kChannels = 4;  // of a pixel in the window, padded with zeros
 constexpr int kThreads = 128;
-constexpr int kTilePositions = 256;
-constexpr int kChunkColumns = 32;
+constexpr int kTilePositions = kThreads / kWarpSize * kStripPositions;
 constexpr int kStepBytes = 32;  // of the sum, which one tensor-core instruction takes
 constexpr int kBlocksPerMultiprocessor = 4;
 
@@ -27,7 +28,7 @@ struct Layout {
   Divisor loading_columns;  // the threads stand on this many columns and rows of the window
   int loading_rows = 0;
   int steps = 0;
-  int chunks = 0;  // of columns, that one block takes
+  int strips = 0;  // of columns, that one block takes
   int filters_offset = 0;
   int window_offset = 0;
 

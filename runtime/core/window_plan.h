@@ -10,7 +10,7 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace window {
 
-// Nothing where the window and one chunk of filters do not fit, or where most of the tiles would be empty.
+// Nothing where the window and one strip of filters do not fit, or where most of the tiles would be empty.
 inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int width_shift, const Gpu& gpu) {
   const int tile[kSpatialAxes] = {1, kTilePositions >> width_shift, 1 << width_shift};
   const int taps[4] = {1, problem.terms[0], problem.terms[1], problem.terms[2]};
@@ -34,13 +34,13 @@ inline std::optional<Layout> lay_out(const ConvProblem& problem, int bytes, int 
   layout.steps = ceil_div(static_cast<int>(count_of(taps)) * kChannels * bytes, kStepBytes);
   layout.filters_offset = kTapsOffset + layout.steps * kStepBytes;
   layout.window_offset = layout.filters_offset;
-  const int chunk_bytes = layout.steps * kStepBytes * kChunkColumns;
-  const int room = (kPlainSharedBytes - layout.shared_bytes(bytes)) / chunk_bytes;
+  const int strip_bytes = layout.steps * kStepBytes * kStripColumns;
+  const int room = (kPlainSharedBytes - layout.shared_bytes(bytes)) / strip_bytes;
   if (room < 1) return {};
-  const int chunks = ceil_div(problem.columns, kChunkColumns);
+  const int strips = ceil_div(problem.columns, kStripColumns);
   const int filling = gpu.multiprocessors * kBlocksPerMultiprocessor / layout.tile_count;  // blocks, for a tile
-  layout.chunks = ceil_div(chunks, larger(ceil_div(chunks, room), filling));
-  layout.window_offset += layout.chunks * chunk_bytes;
+  layout.strips = ceil_div(strips, larger(ceil_div(strips, room), filling));
+  layout.window_offset += layout.strips * strip_bytes;
   return layout;
 }
 

@@ -4,6 +4,7 @@
 #include "dot_layout.h"
 #include "kernel_choice.h"
 
+#include <array>
 #include <initializer_list>
 
 namespace opforge OPFORGE_HIDDEN {
@@ -24,6 +25,29 @@ struct Workload {
   bool may_flip = false;
   bool has_wide_results = false;  // of four bytes or more; convolutions and lists do not say
   bool is_tail = false;           // whose blocks start one by one
+
+  // Every field that a caller sets. Only the cost model changes `result_pitch` and `is_tail`.
+  using Key = std::array<int64_t, 18>;
+  Key key() const {
+    return {shape.m,
+            shape.n,
+            shape.k,
+            shape.outer_batches,
+            shape.inner_batches,
+            static_cast<int>(family),
+            repacked_rows,
+            transposes_a,
+            transposes_b,
+            a_alignment,
+            b_alignment,
+            static_cast<int>(spacing),
+            inner_axes.of_a,
+            inner_axes.of_b,
+            unpadded.m,
+            unpadded.k,
+            may_flip,
+            has_wide_results};
+  }
 
   // For a step of Hopper's. A transposed B comes in square boxes, which are slower where they start within a line.
   double weigh_lines_of_b(const ProductKind& kind, int columns) const {

@@ -74,7 +74,7 @@ class Walk {
 
 // A block's slots take all the segments, so that they share pixels through L1, and then parts of the long sum.
 template <typename Epilogue, int kTaps>
-OPFORGE_DEVICE void run(const WeightGradient<Epilogue, kTaps>& arguments) {
+OPFORGE_DEVICE void run(const SumPositions<Epilogue, kTaps>& arguments) {
   using Accumulator = typename Epilogue::Product::Accumulator;
   using Sum = typename Epilogue::Product::Sum;
   const Layout& layout = arguments.layout;
@@ -120,7 +120,7 @@ OPFORGE_DEVICE void run(const WeightGradient<Epilogue, kTaps>& arguments) {
       const int column = channel + i % kChannels;
       if (column >= task.shape.n) continue;
       if (task.partials != nullptr) {
-        task.partials[(blockIdx.y * task.shape.m + row) * task.shape.n + column] = sum;
+        task.partials[task.partial_index(blockIdx.y, row, column)] = sum;
       } else {
         task.output.store({static_cast<Accumulator>(sum)}, {}, task.output.locate(row), column);
       }

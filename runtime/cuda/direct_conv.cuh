@@ -37,7 +37,7 @@ OPFORGE_DEVICE void finish_row(const Convolve<Epilogue>& arguments, const Sum (&
 #pragma unroll
     for (int i = 0; i < kColumns; ++i) {
       const int slab = blockIdx.y * task.shape.batches() + places[i].quotient;
-      if (i < columns) task.partials[(slab * task.shape.m + row) * task.shape.n + places[i].remainder] = sums[i];
+      if (i < columns) task.partials[task.partial_index(slab, row, places[i].remainder)] = sums[i];
     }
     return;
   }

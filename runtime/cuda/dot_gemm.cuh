@@ -2,7 +2,10 @@
 // and operands of any layout are read where they lie: one launch does what would take a repack, a split and a sum.
 #pragma once
 
-#include "simt_gemm.cuh"
+#include "../kernels/families.h"
+#include "assignment.cuh"
+#include "finish.cuh"
+#include "simt_words.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace dot {

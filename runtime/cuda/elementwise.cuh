@@ -81,10 +81,7 @@ OPFORGE_DEVICE void compute(const Arguments<Epilogue>& arguments, const Run<kRan
     if (arguments.out.by_vector && places[r].length == kLength) {
       *reinterpret_cast<Packed<Result, kLength>*>(destination) = results;
     } else {
-#pragma unroll
-      for (int i = 0; i < kLength; ++i, destination += arguments.out.tensor.strides[0]) {
-        if (i < places[r].length) *destination = results[i];
-      }
+      write_strided(destination, arguments.out.tensor.strides[0], places[r].length, results);
     }
   }
 }

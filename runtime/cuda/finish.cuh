@@ -15,7 +15,7 @@ OPFORGE_DEVICE void finish_element(const GemmTask<Epilogue>& task, const Work& w
   constexpr int kProducts = Epilogue::Product::kCount;
   if (row >= task.shape.m || column >= task.shape.n) return;
   if (task.is_split()) {
-    Accumulator* partials = task.partials + ((work.slab * task.shape.m + row) * task.shape.n + column) * kProducts;
+    Accumulator* partials = task.partials + task.partial_index(work.slab, row, column) * kProducts;
     partials[0] = first;
     if constexpr (kProducts == 2) partials[1] = second;
   } else {
@@ -173,8 +173,7 @@ OPFORGE_DEVICE void finish_patch(const GemmTask<Epilogue>& task, const Work& wor
     Accumulator held[kPatchRows];
 #pragma unroll
     for (int i = 0; i < kPatchRows; ++i) held[i] = sums[i / kProducts * kPatchPitch + i % kProducts * kColumns];
-    // `most_splits` keeps the partial sums few enough for an int to index.
-    const int first = (work.slab * task.shape.m + first_row + lane_row) * task.shape.n + column;
+    const int first = task.partial_index(work.slab, first_row + lane_row, column);
 #pragma unroll
     for (int i = 0; i < kPatchRows; ++i) {
       if (i / kProducts < rows)

@@ -97,11 +97,7 @@ OPFORGE_DEVICE void store_runs(const GemmOutput<Epilogue>& output, const Odomete
 #pragma unroll
   for (int index = 0; index < kRows; ++index) {
     if (!exists(displace(index))) continue;
-    Result* out = first + displace(index).offset(map.strides[0]);
-#pragma unroll
-    for (int i = 0; i < kLength; ++i, out += result.column_stride) {
-      if (i < run.count) *out = results[index][i];
-    }
+    write_strided(first + displace(index).offset(map.strides[0]), result.column_stride, run.count, results[index]);
   }
 }
 

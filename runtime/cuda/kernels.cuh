@@ -8,6 +8,7 @@
 #include "dot_gemm.cuh"
 #include "elementwise.cuh"
 #include "entry.cuh"
+#include "find_spans.cuh"
 #include "narrow_conv.cuh"
 #include "reduce_splits.cuh"
 #include "repack.cuh"

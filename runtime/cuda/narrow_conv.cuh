@@ -20,8 +20,8 @@ OPFORGE_DEVICE const Seat& seat_of(int position, const uint8_t* shared) {
 }
 
 template <typename Epilogue, typename Accumulator>
-OPFORGE_DEVICE void multiply(Accumulator (&sums)[kLaneRows][kLaneColumns], const Convolve<Epilogue>& arguments,
-                             const Strip& strip, const uint8_t* shared) {
+OPFORGE_DEVICE void multiply(Accumulator (&sums)[kStripLaneRows][kStripLaneColumns],
+                             const Convolve<Epilogue>& arguments, const Strip& strip, const uint8_t* shared) {
   using Product = typename Epilogue::Product;
   const Layout& layout = arguments.layout;
   const uint32_t base = held_shared_address(shared);
@@ -29,9 +29,9 @@ OPFORGE_DEVICE void multiply(Accumulator (&sums)[kLaneRows][kLaneColumns], const
   const int pitch = layout.bundle.filter_pitch();
   uint32_t filters = base + layout.place_of_filter(strip.column) + (lane_index() / 16 * 8 + lane_index() % 8) * pitch +
                      lane_index() / 8 % 2 * kChunkBytes;
-  int starts[kLaneRows / 2];
+  int starts[kStripLaneRows / 2];
 #pragma unroll
-  for (int i = 0; i < kLaneRows / 2; ++i)
+  for (int i = 0; i < kStripLaneRows / 2; ++i)
     starts[i] = seat_of(strip.position + 16 * i + lane_index() % 16, shared).place;
 
 #pragma unroll 2
@@ -41,7 +41,7 @@ OPFORGE_DEVICE void multiply(Accumulator (&sums)[kLaneRows][kLaneColumns], const
     sm80::load_matrices<false>(b, filters);
     sm80::load_matrices<false>(b + 4, filters + 16 * pitch);
 #pragma unroll
-    for (int row = 0; row < kLaneRows; row += 2) {
+    for (int row = 0; row < kStripLaneRows; row += 2) {
       // Past the last tap a lane reads zeros, because a real pixel could be infinite.
       uint32_t a[4];
       sm80::load_matrices<false>(a, base + larger(tap, 0) + (tap >= 0 ? 1 : 0) * starts[row / 2]);
@@ -76,27 +76,27 @@ OPFORGE_DEVICE float sum_alone(const Convolve<Epilogue>& arguments, const Part& 
 
 // A pixel that is not finite makes a NaN of the other groups' zeros too. So each NaN is summed again.
 template <typename Epilogue>
-OPFORGE_DEVICE void mend_nans(float (&sums)[kLaneRows][kLaneColumns], const Convolve<Epilogue>& arguments,
+OPFORGE_DEVICE void mend_nans(float (&sums)[kStripLaneRows][kStripLaneColumns], const Convolve<Epilogue>& arguments,
                               const Part& part, const Strip& strip, const uint8_t* shared) {
-  constexpr int kCount = kLaneRows * kLaneColumns;
-  float totals[kLaneColumns] = {};
+  constexpr int kCount = kStripLaneRows * kStripLaneColumns;
+  float totals[kStripLaneColumns] = {};
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) totals[i % kLaneColumns] += sums[i / kLaneColumns][i % kLaneColumns];
+  for (int i = 0; i < kCount; ++i) totals[i % kStripLaneColumns] += sums[i / kStripLaneColumns][i % kStripLaneColumns];
 #pragma unroll
-  for (int i = 1; i < kLaneColumns; ++i) totals[0] += totals[i];
+  for (int i = 1; i < kStripLaneColumns; ++i) totals[0] += totals[i];
   if (totals[0] == totals[0]) return;
 
-    // The loop stays rolled, so the sums move round to be reached.
 #pragma unroll 1
-  for (int index = 0; index < kCount; ++index) {
-    const int position = strip.position + index / kLaneColumns * 8 + lane_index() / 4;
-    const int column = strip.column + lane_index() % 4 * kLaneColumns + index % kLaneColumns;
+  for (int index = 0; index < kCount; ++index) {  // it stays rolled, so the sums move round to be reached
+    const int position = strip.position + index / kStripLaneColumns * 8 + lane_index() / 4;
+    const int column = strip.column + lane_index() % 4 * kStripLaneColumns + index % kStripLaneColumns;
     float sum = sums[0][0];
     if (sum != sum && column < part.columns) sum = sum_alone(arguments, part, position, column, shared);
 #pragma unroll
     for (int i = 1; i < kCount; ++i)
-      sums[(i - 1) / kLaneColumns][(i - 1) % kLaneColumns] = sums[i / kLaneColumns][i % kLaneColumns];
-    sums[kLaneRows - 1][kLaneColumns - 1] = sum;
+      sums[(i - 1) / kStripLaneColumns][(i - 1) % kStripLaneColumns] =
+          sums[i / kStripLaneColumns][i % kStripLaneColumns];
+    sums[kStripLaneRows - 1][kStripLaneColumns - 1] = sum;
   }
 }
 
@@ -105,13 +105,13 @@ OPFORGE_DEVICE void compute_strip(const Convolve<Epilogue>& arguments, const Par
                                   const Strip& strip, const uint8_t* shared) {
   using Product = typename Epilogue::Product;
   const Layout& layout = arguments.layout;
-  typename Product::Accumulator sums[kLaneRows][kLaneColumns] = {};
+  typename Product::Accumulator sums[kStripLaneRows][kStripLaneColumns] = {};
   multiply(sums, arguments, strip, shared);
   if constexpr (Product::kHasChannelGroups && kIsFloat<typename Product::A>) {
     if (layout.bundle.groups > 1) mend_nans(sums, arguments, part, strip, shared);
   }
 
-  const int column = strip.column + lane_index() % 4 * kLaneColumns;
+  const int column = strip.column + lane_index() % 4 * kStripLaneColumns;
   const ColumnRun run = {part.first_column + column, part.columns - column, arguments.by_vector};
   finish_runs(arguments.output, corner, run, sums, [&](int row) {
     const Seat seat = seat_of(strip.position + 8 * row + lane_index() / 4, shared);

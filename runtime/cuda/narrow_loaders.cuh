@@ -79,7 +79,7 @@ struct FilterPiece {
 // For pieces of one channel of `kColumns` filters.
 template <typename T, int kColumns>
 OPFORGE_DEVICE void scatter_filters(const Layout& layout, const Laid& b, const Part& part, uint8_t* shared) {
-  constexpr int kInFlight = 5;
+  constexpr int kInFlight = 5;  // pieces that a thread loads before it stores any
   const int count = part.columns / kColumns * layout.filter_pieces.value();
 #pragma unroll 1
   for (int first = threadIdx.x; first < count; first += kInFlight * kThreads) {

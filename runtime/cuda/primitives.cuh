@@ -72,6 +72,14 @@ OPFORGE_DEVICE Packed<T, kCount> read_strided(const T* source, int64_t stride, i
   return elements;
 }
 
+template <typename T, int kCount>
+OPFORGE_DEVICE void write_strided(T* destination, const int64_t& stride, int count, const Packed<T, kCount>& elements) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i, destination += stride) {
+    if (i < count) *destination = elements[i];
+  }
+}
+
 // Left to itself, the compiler sometimes stores word by word.
 template <typename T, int kCount>
 OPFORGE_DEVICE void write_whole(void* target, const Packed<T, kCount>& values) {

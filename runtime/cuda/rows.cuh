@@ -2,7 +2,8 @@
 // registers, and the epilogue makes its passes over those. Totals are combined in a fixed order.
 #pragma once
 
-#include "../core/tiling.h"
+#include "../core/panels.h"
+#include "../core/problem.h"
 #include "../kernels/rows.h"
 #include "primitives.cuh"
 
@@ -205,10 +206,7 @@ class SharedRow<Epilogue, kIsPlain, InputList<In...>, Indices<kPosition...>>
       if (share.count(run) > 0) *reinterpret_cast<Packed<T, kRunLength>*>(out) = elements;
       return;
     }
-#pragma unroll
-    for (int i = 0; i < kRunLength; ++i, out += result.tensor.channel_stride) {
-      if (i < share.count(run)) *out = elements[i];
-    }
+    write_strided(out, result.tensor.channel_stride, share.count(run), elements);
   }
 
   const Arguments<Epilogue>& arguments_;

@@ -10,21 +10,6 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace simt {
 
-template <typename A, typename B, typename Accumulator>
-OPFORGE_DEVICE void multiply_add(Accumulator& sum, Word<A> a, Word<B> b) {
-  if constexpr (kIsFloat<A>) {
-    sum = fma(a, b, sum);
-  } else if constexpr (kSame<A, int8_t> && kSame<B, int8_t>) {
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-  } else if constexpr (kSame<A, int8_t>) {
-    asm("dp4a.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-  } else if constexpr (kSame<B, int8_t>) {
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-  } else {
-    asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-  }
-}
-
 // Shared memory serves a 16-byte load in half the time if lanes 1 apart, or else 2 apart, ask for the same bytes.
 OPFORGE_DEVICE int lane_row() { return (lane_index() / 8 * 2 + lane_index() / 2 % 2) * 4; }
 OPFORGE_DEVICE int lane_column() { return (lane_index() / 4 % 2 * 2 + lane_index() % 2) * 4; }

@@ -1,8 +1,9 @@
 // How the simt kernel's operands reach a stage, element by element: from a matrix, a table or an image.
 #pragma once
 
-#include "../core/tiling.h"
-#include "primitives.cuh"
+#include "../core/panels.h"
+#include "../core/problem.h"
+#include "simt_words.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace simt {
@@ -11,23 +12,6 @@ template <typename W>
 struct alignas(16) Quad {
   W words[4];
 };
-
-// One float, or four 8-bit integers for dp4a.
-template <typename T>
-using Word = Either<kIsFloat<T>, Either<kSame<T, double>, double, float>, uint32_t>;
-
-template <typename T, int kCount>
-OPFORGE_DEVICE Word<T> to_word(const T (&elements)[kCount]) {
-  if constexpr (kIsFloat<T>) {
-    return widen(elements[0]);
-  } else {
-    return __byte_perm(__byte_perm(elements[0], elements[1], 0x40), __byte_perm(elements[2], elements[3], 0x40),
-                       0x5410);
-  }
-}
-
-template <typename T>
-constexpr int kStepElements = simt_step_elements(kIsFloat<T>);
 
 OPFORGE_HOST_DEVICE constexpr int pitch_of(int tile_rows) { return tile_rows + 4; }
 

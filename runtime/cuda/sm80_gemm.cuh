@@ -3,8 +3,8 @@
 
 #include "assignment.cuh"
 #include "finish.cuh"
-#include "groups.cuh"
 #include "sm80_loaders.cuh"
+#include "trim.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm80 {

@@ -110,7 +110,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   const Problems<Epilogue, Arguments<Epilogue>>& problems = kernel;
   const Arguments<Epilogue>& arguments = first_problem(problems);
   const Memory& memory = arguments.memory;
-  const bool is_paired = arguments.cluster.area() > 1;
+  const bool is_in_cluster = arguments.cluster.area() > 1;
   extern __shared__ uint8_t unaligned[];
   uint8_t* shared = unaligned + (-shared_address(unaligned) & (kAlignment - 1));
   const uint32_t base = held_shared_address(shared);
@@ -121,12 +121,11 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
   // is lost time. The roles part at once, and meet when the barriers are ready.
   const auto meet = [&] {
     sync_block<Tile::kThreads>();
-    if (is_paired) sync_cluster();
+    if (is_in_cluster) sync_cluster();
   };
   // A grouped product's tiles are listed by the kernel before. Otherwise a warp waits just before its first load.
   constexpr bool kReadsSpans = Epilogue::Product::kRagged != Ragged::kNone;
 
-  // A block may not exit while its partner can still signal its barriers.
   if (warp < 4) {
     if constexpr (Registers::kAreMoved) shrink_registers<Registers::kOfProducer>();
     if constexpr (kReadsSpans) await_previous_kernel();
@@ -134,7 +133,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
     walk.advance();
     meet();
     produce<Tile>(walk, ring, warp);
-    if (is_paired) sync_cluster();
+    if (is_in_cluster) sync_cluster();  // a block may not exit while its partner can still signal its barriers
   } else {
     set_up(arguments, ring, warp - 4);
     prefetch_openings<Tile>(arguments);
@@ -143,7 +142,7 @@ OPFORGE_DEVICE void run(const Gemm<Epilogue, Tile>& kernel) {
     if constexpr (kReadsSpans) await_previous_kernel();
     consume<Tile>(TileWalk<Epilogue>(problems, TileQueue(base)), ring, warp - 4,
                   {shared + kAlignment + Tile::kRingBytes + (warp - 4) * Tile::kWarpStagingBytes});
-    if (is_paired) sync_cluster();
+    if (is_in_cluster) sync_cluster();
     // Whatever waits for this kernel then has both. The other blocks make room for those still to start.
     if (arguments.follows_sibling && blockIdx.x == gridDim.x - 1) await_previous_kernel();
   }

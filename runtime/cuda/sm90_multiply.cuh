@@ -1,10 +1,10 @@
 // The loops in which a consumer of the Hopper kernel multiplies what arrives in the ring.
 #pragma once
 
-#include "groups.cuh"
 #include "sm90_ring.cuh"
 #include "sm90_transpose.cuh"
 #include "sm90_wgmma.cuh"
+#include "trim.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 namespace sm90 {
@@ -42,7 +42,8 @@ struct Consumer {
   OPFORGE_DEVICE int multiplied_columns() const {
     if (Product::kCount == 2) return arguments.tile.columns;
     const int left = arguments.end_column(work) - work.column;
-    return smaller(arguments.tile.columns, arguments.a.transposed ? round_up(left, kTransposedWidthStep) : left);
+    const bool has_fewer = kMayTransposeA<Product> && arguments.a.transposed;
+    return smaller(arguments.tile.columns, has_fewer ? round_up(left, kTransposedWidthStep) : left);
   }
 
   // Every warp group helps to trim a ragged sum.

@@ -42,27 +42,22 @@ OPFORGE_DEVICE void load_steps(const Arguments<Epilogue>& arguments, Loader load
   }
 }
 
-template <template <bool, bool> typename Loader, bool kTransposed, typename Epilogue, typename... Further>
-OPFORGE_DEVICE void load_matrix_as(const Arguments<Epilogue>& arguments, const Operand& operand, const Work& work,
-                                   Ring& ring, int first_byte, const Further&... further) {
-  constexpr int kStepElements = kInLine<typename Epilogue::Product::A>;
-  if (operand.is_shared) {
-    load_steps(arguments, Loader<kTransposed, true>(operand, work, kStepElements, further...), ring, work.steps,
-               first_byte, operand.bytes);
-  } else {
-    load_steps(arguments, Loader<kTransposed, false>(operand, work, kStepElements, further...), ring, work.steps,
-               first_byte, operand.bytes);
-  }
-}
-
 // Each layout has a loop of its own, shared or not, as a narrow tile's step is no longer than one turn of it.
-template <template <bool, bool> typename Loader, typename Epilogue, typename... Further>
+template <template <bool, bool> typename Loader, bool kMayTranspose, bool kTransposed = false, bool kShared = false,
+          typename Epilogue, typename... Further>
 OPFORGE_DEVICE void load_matrix(const Arguments<Epilogue>& arguments, const Operand& operand, const Work& work,
                                 Ring& ring, int first_byte, const Further&... further) {
-  if constexpr (kReadsTransposed<typename Epilogue::Product>) {
-    if (operand.transposed) return load_matrix_as<Loader, true>(arguments, operand, work, ring, first_byte, further...);
+  using Product = typename Epilogue::Product;
+  if constexpr (kMayTranspose) {
+    if (operand.transposed)
+      return load_matrix<Loader, false, true>(arguments, operand, work, ring, first_byte, further...);
   }
-  load_matrix_as<Loader, false>(arguments, operand, work, ring, first_byte, further...);
+  if constexpr (!kShared && !Product::kIsListed) {
+    if (operand.is_shared)
+      return load_matrix<Loader, false, kTransposed, true>(arguments, operand, work, ring, first_byte, further...);
+  }
+  load_steps(arguments, Loader<kTransposed, kShared>(operand, work, kInLine<typename Product::A>, further...), ring,
+             work.steps, first_byte, operand.bytes);
 }
 
 template <typename Tile, bool kIsFlat, typename Epilogue>
@@ -79,7 +74,8 @@ OPFORGE_DEVICE void produce_a(TileWalk<Epilogue>& walk, Ring ring) {
       if (arguments.a.is_flat) return load_image<Tile, true>(arguments, work, ring);
       load_image<Tile, false>(arguments, work, ring);
     } else {
-      load_matrix<MatrixLoader>(arguments, arguments.a, work, ring, 0, work.row);
+      constexpr bool kMayTranspose = kReadsTransposed<Product> && kMayTransposeA<Product>;
+      load_matrix<MatrixLoader, kMayTranspose>(arguments, arguments.a, work, ring, 0, work.row);
     }
   });
 }
@@ -96,13 +92,13 @@ OPFORGE_DEVICE void produce_b(TileWalk<Epilogue>& walk, Ring ring, int number) {
   for_each_tile(walk, [&](const Arguments<Epilogue>& arguments, const Work& work) {
     const Operand& b = Product::kCount == 1 ? arguments.b_for(work) : arguments.b[number];
     const int first_byte = arguments.tile.rows * kLineBytes + number * b.bytes;
-    has_b = has_b || (arguments.keeps_b && ring.lap == 1);
+    has_b = has_b || (kMayKeepB<Product> && arguments.keeps_b && ring.lap == 1);
     if (has_b) {
       load_steps(arguments, NoLoader(), ring, work.steps, first_byte, 0);
     } else if constexpr (Product::kReadsPatches && !Product::kSumsPositions) {
-      load_matrix<FilterLoader>(arguments, b, work, ring, first_byte, arguments.a);
+      load_matrix<FilterLoader, kReadsTransposed<Product>>(arguments, b, work, ring, first_byte, arguments.a);
     } else {
-      load_matrix<MatrixLoader>(arguments, b, work, ring, first_byte, work.column);
+      load_matrix<MatrixLoader, kReadsTransposed<Product>>(arguments, b, work, ring, first_byte, work.column);
     }
     if (number == 0) walk.claim_next();
   });

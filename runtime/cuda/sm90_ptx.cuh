@@ -1,7 +1,7 @@
 // Hopper's barriers and its copy engine (TMA). Shared-memory addresses are 32-bit offsets.
 #pragma once
 
-#include "../kernels/families.h"
+#include "../kernels/sm90.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -80,8 +80,7 @@ OPFORGE_DEVICE void arrive_after_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-// The numbers of the block's named barriers. Each of two warp groups signals on one, and each of up to four has its
-// own.
+// The numbers of the block's named barriers. Each of two warp groups signals on one, and meets on another.
 constexpr int kBlockBarrier = 0;
 constexpr int kConsumersBarrier = 1;
 constexpr int kFirstSignalBarrier = 2;

@@ -1,7 +1,7 @@
 // A warp's part of a tile in the Hopper kernel, and how a run of its columns lies in shared memory.
 #pragma once
 
-#include "../kernels/families.h"
+#include "../kernels/sm90.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {

@@ -1,7 +1,7 @@
 // wgmma reads tf32 only along K, so Hopper's consumers transpose any other operand in its stage.
 #pragma once
 
-#include "../core/tiling.h"
+#include "../core/panels.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
@@ -12,7 +12,6 @@ namespace sm90 {
 // bounds must be the same across the warp, or the compiler would keep all of a consumer's state in each lane.
 OPFORGE_DEVICE void transpose_squares(uint32_t stage, int first_line, int end_line, int warp, int warps) {
   constexpr int kSquareLines = kInLine<float>;
-  constexpr int kChunkBytes = sizeof(Chunk);
   const int across = lane_index() % kLineChunks;
   const int down = across ^ static_cast<int>(threadIdx.x / kLineChunks % kLineChunks);
   const int source = swizzled(4 * down, across * kChunkBytes);

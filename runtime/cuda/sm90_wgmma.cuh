@@ -1,7 +1,7 @@
 // wgmma: four warps multiply 64 rows of A by up to 256 rows of B, from shared memory.
 #pragma once
 
-#include "../core/tiling.h"
+#include "../core/panels.h"
 #include "primitives.cuh"
 
 namespace opforge OPFORGE_HIDDEN {

@@ -2,13 +2,15 @@
 // that a lane's sums of one row are eight neighbours.
 #pragma once
 
+#include "../core/strip.h"
 #include "sm80_ptx.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
 
 // One step of 16 positions, of which a lane has two. `b` has two words for each quarter.
 template <typename Product, typename Accumulator>
-OPFORGE_DEVICE void multiply_quarters(Accumulator (*rows)[8], const uint32_t (&a)[4], const uint32_t (&b)[8]) {
+OPFORGE_DEVICE void multiply_quarters(Accumulator (*rows)[kStripLaneColumns], const uint32_t (&a)[4],
+                                      const uint32_t (&b)[8]) {
 #pragma unroll
   for (int quarter = 0; quarter < 4; ++quarter) {
     const auto sum = [&](int i) -> Accumulator& { return rows[i / 2][2 * quarter + i % 2]; };

@@ -12,7 +12,7 @@ namespace window {
 // Of a step's eight words of the sum, lane i gives words i % 4 and i % 4 + 4. Shared memory holds these side by side.
 using WordPair = Packed<uint32_t, 2>;
 constexpr int kStepWords = kStepBytes / 4;
-constexpr int kFilterPairs = kChunkColumns * kStepWords / 2;  // of one step of a chunk
+constexpr int kFilterPairs = kStripColumns * kStepWords / 2;  // of one step of a strip
 
 OPFORGE_DEVICE int place_in_step(int word) { return word % 4 * 2 + word % kStepWords / 4; }
 
@@ -31,7 +31,7 @@ OPFORGE_DEVICE void locate_taps(const Convolve<Epilogue>& arguments, uint8_t* sh
   }
 }
 
-// Words lie in the order in which lanes read them: chunk, step, quarter of the chunk, lane. Columns are dealt to the
+// Words lie in the order in which lanes read them: strip, step, quarter of the strip, lane. Columns are dealt to the
 // quarters so that a lane ends up with the sums of eight neighbours; each warp loads one quarter.
 template <typename Epilogue>
 OPFORGE_DEVICE void load_filters(const Convolve<Epilogue>& arguments, int first_column, uint8_t* shared) {
@@ -45,12 +45,12 @@ OPFORGE_DEVICE void load_filters(const Convolve<Epilogue>& arguments, int first_
     const Odometer::Digits term = {{tap.at[1], tap.at[2], tap.at[3], word * kElements % kChannels}};
     const int elements = tap.inside ? arguments.a.patches.channels - term.at[3] : 0;
     auto* words = reinterpret_cast<Packed<B, kElements>*>(shared + layout.filters_offset) +
-                  (word / kStepWords * kChunkColumns + quarter * 8) * kStepWords + place_in_step(word);
-    for (int chunk = 0; chunk < layout.chunks; ++chunk, words += layout.steps * kChunkColumns * kStepWords) {
+                  (word / kStepWords * kStripColumns + quarter * 8) * kStepWords + place_in_step(word);
+    for (int strip = 0; strip < layout.strips; ++strip, words += layout.steps * kStripColumns * kStepWords) {
       B held[8][kElements] = {};
 #pragma unroll
       for (int slot = 0; slot < 8; ++slot) {
-        const int column = first_column + chunk * kChunkColumns + slot / 2 * kLaneColumns + 2 * quarter + slot % 2;
+        const int column = first_column + strip * kStripColumns + slot / 2 * kStripLaneColumns + 2 * quarter + slot % 2;
         const B* source = static_cast<const B*>(b.data) + term.offset(b.strides) + column * b.channel_stride;
 #pragma unroll
         for (int i = 0; i < kElements; ++i) {
@@ -68,7 +68,7 @@ template <typename Product>
 OPFORGE_DEVICE void load_column(const PatchMatrix<Product>& image, const Layout& layout, const Patches::Place& origin,
                                 const Odometer::Digits& first, uint8_t* shared) {
   using A = typename Product::A;
-  constexpr int kInFlight = 7;
+  constexpr int kInFlight = 7;  // pixels that a thread loads before it stores any
   const Patches& patches = image.patches;
   const Slide* slides = patches.slides;
   const int z = origin.pixel[0] + first.at[1];
@@ -124,8 +124,8 @@ OPFORGE_DEVICE void load_window(const Convolve<Epilogue>& arguments, const Odome
 
 // `starts` are the first pixels of a lane's rows.
 template <typename Product, typename Accumulator>
-OPFORGE_DEVICE void multiply_chunk(Accumulator (&sums)[kLaneRows][kLaneColumns], const uint8_t* shared,
-                                   const int (&starts)[kLaneRows], const WordPair* filters, int steps) {
+OPFORGE_DEVICE void multiply_strip(Accumulator (&sums)[kStripLaneRows][kStripLaneColumns], const uint8_t* shared,
+                                   const int (&starts)[kStripLaneRows], const WordPair* filters, int steps) {
   const auto* taps = reinterpret_cast<const Packed<int, 2>*>(shared + kTapsOffset) + lane_index() % 4;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, filters += kFilterPairs) {
@@ -138,7 +138,7 @@ OPFORGE_DEVICE void multiply_chunk(Accumulator (&sums)[kLaneRows][kLaneColumns],
       b[2 * quarter + 1] = pair.words[1];
     }
 #pragma unroll
-    for (int row = 0; row < kLaneRows; row += 2) {
+    for (int row = 0; row < kStripLaneRows; row += 2) {
       uint32_t a[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -158,16 +158,16 @@ OPFORGE_DEVICE void run(const Convolve<Epilogue>& arguments) {
   extern __shared__ __align__(128) uint8_t shared[];
   const Layout& layout = arguments.layout;
   const Patches& patches = arguments.a.patches;
-  const int first_column = blockIdx.y * layout.chunks * kChunkColumns;
-  const int first_in_tile = warp_index() * kWarpPositions + lane_index() / 4;
+  const int first_column = blockIdx.y * layout.strips * kStripColumns;
+  const int first_in_tile = warp_index() * kStripPositions + lane_index() / 4;
   const auto displace = [&](int row) {
     const int position = first_in_tile + 8 * row;
     return Displacement{position >> layout.width_shift, position & ((1 << layout.width_shift) - 1)};
   };
 
-  int starts[kLaneRows];
+  int starts[kStripLaneRows];
 #pragma unroll
-  for (int row = 0; row < kLaneRows; ++row) {
+  for (int row = 0; row < kStripLaneRows; ++row) {
     const int pixel = layout.pixels.number(
         {{0, 0, displace(row).down * patches.slides[1].stride, displace(row).across * patches.slides[2].stride}});
     starts[row] = layout.window_offset + pixel * kChannels * sizeof(typename Product::A);
@@ -183,12 +183,12 @@ OPFORGE_DEVICE void run(const Convolve<Epilogue>& arguments) {
     load_window(arguments, corner, shared);
     __syncthreads();
 #pragma unroll 1
-    for (int chunk = 0; chunk < layout.chunks; ++chunk) {
-      typename Product::Accumulator sums[kLaneRows][kLaneColumns] = {};
+    for (int strip = 0; strip < layout.strips; ++strip) {
+      typename Product::Accumulator sums[kStripLaneRows][kStripLaneColumns] = {};
       const auto* filters =
-          reinterpret_cast<const WordPair*>(shared + layout.filters_offset) + chunk * layout.steps * kFilterPairs;
-      multiply_chunk<Product>(sums, shared, starts, filters + lane_index(), layout.steps);
-      const int column = first_column + chunk * kChunkColumns + lane_index() % 4 * kLaneColumns;
+          reinterpret_cast<const WordPair*>(shared + layout.filters_offset) + strip * layout.steps * kFilterPairs;
+      multiply_strip<Product>(sums, shared, starts, filters + lane_index(), layout.steps);
+      const int column = first_column + strip * kStripColumns + lane_index() % 4 * kStripLaneColumns;
       finish_runs(arguments.output, corner, {column, arguments.columns - column, arguments.by_vector}, sums, displace);
     }
     __syncthreads();

@@ -9,10 +9,6 @@
 namespace opforge OPFORGE_HIDDEN {
 namespace window {
 
-constexpr int kWarpPositions = kTilePositions / (kThreads / kWarpSize);
-constexpr int kLaneRows = kWarpPositions / 8;
-constexpr int kLaneColumns = kChunkColumns / 4;
-
 template <typename Epilogue>
 struct Convolve {
   using Bounds = BlockBounds<kThreads, Epilogue::Product::kPromotes ? 2 : kBlocksPerMultiprocessor, kPlainSharedBytes>;
@@ -27,9 +23,6 @@ struct Convolve {
 }  // namespace window
 
 namespace narrow {
-
-constexpr int kLaneRows = kStripPositions / 8;
-constexpr int kLaneColumns = kStripColumns / 4;
 
 template <typename Epilogue>
 struct Convolve {
@@ -60,7 +53,7 @@ struct Convolve : Arguments<Epilogue> {
 };
 
 template <typename Epilogue, int kTaps>
-struct WeightGradient : Arguments<Epilogue> {};
+struct SumPositions : Arguments<Epilogue> {};
 
 }  // namespace depthwise
 

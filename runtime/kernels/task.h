@@ -1,11 +1,28 @@
-// What the kernels of a product or a convolution share: the task, and the reduction that ends a split one.
+// What the kernels of a product or a convolution share: their first operand, the task, and the reduction that ends a
+// split one.
 #pragma once
 
 #include "../core/gemm_output.h"
 #include "../core/group_schedule.h"
+#include "../core/product_kind.h"
 #include "bounds.h"
 
 namespace opforge OPFORGE_HIDDEN {
+
+template <typename Product, typename Plain, typename IfGathered, typename IfPatches>
+using FirstOperand = Either<Product::kReadsPatches, IfPatches, Either<Product::kGathers, IfGathered, Plain>>;
+
+template <typename Product>
+constexpr bool kReadsTransposed = ProductKind::of<Product>().reads_transposed();
+
+template <typename Product>
+constexpr bool kMayTransposeA = ProductKind::of<Product>().may_transpose_a();
+
+// On Hopper, warps of the producer's group copy its rows, 16 bytes to a lane.
+struct GatheredOperand {
+  GatheredMatrix matrix;
+  bool transposed = false;
+};
 
 // What every main kernel is told besides its operands.
 template <typename Epilogue>
@@ -22,6 +39,10 @@ struct GemmTask {
 
   OPFORGE_HOST_DEVICE bool is_split() const {
     return kRagged == Ragged::kNone && !Epilogue::Product::kIsListed && partials != nullptr;
+  }
+  // `most_splits` keeps the partial sums few enough for an int to index.
+  OPFORGE_HOST_DEVICE int partial_index(int slab, int row, int column) const {
+    return (slab * shape.m + row) * shape.n + column;
   }
   OPFORGE_HOST_DEVICE int end_row(const Work& work) const {
     return kRagged == Ragged::kRows ? work.group_end : shape.m;

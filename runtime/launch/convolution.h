@@ -78,10 +78,10 @@ bool can_finish_by_vector(const ConvProblem& problem) {
 template <typename Epilogue, typename Product, typename Launcher>
 void launch_window(const Launcher& launcher, const ConvPlan& plan, const PatchMatrix<Product>& a,
                    const GemmTask<Epilogue>& task) {
-  if constexpr (Product::kOnTensorCores && !Product::kSumsPositions) {
-    Grid grid = {plan.gemm.blocks, ceil_div(task.shape.n, plan.window.chunks * window::kChunkColumns)};
+  if constexpr (ProductKind::of<Product>().has_window_kernel()) {
+    Grid grid = {plan.gemm.blocks, ceil_div(task.shape.n, plan.window.strips * kStripColumns)};
     grid.shared_bytes = plan.window.shared_bytes(sizeof(typename Product::A));
-    const bool by_vector = can_finish_by_vector<Epilogue, window::kLaneColumns>(plan.writing);
+    const bool by_vector = can_finish_by_vector<Epilogue, kStripLaneColumns>(plan.writing);
     launcher.launch(grid,
                     window::Convolve<Epilogue>{a, plan.writing.b, task.output, plan.window, task.shape.n, by_vector});
   }
@@ -92,10 +92,11 @@ void launch_narrow(const Launcher& launcher, const ConvPlan& plan, const Patches
                    const GemmOutput<Epilogue>& output) {
   if constexpr (ProductKind::of<typename Epilogue::Product>().has_narrow_kernel()) {
     const narrow::Layout& layout = plan.narrow;
-    const bool by_vector = layout.bundle.columns % narrow::kLaneColumns == 0 &&
-                           can_finish_by_vector<Epilogue, narrow::kLaneColumns>(plan.writing);
-    launcher.launch({plan.gemm.blocks, 1, 1, layout.shared_bytes},
-                    narrow::Convolve<Epilogue>{patches, plan.writing.b, output, layout, by_vector});
+    const bool by_vector = layout.bundle.columns % kStripLaneColumns == 0 &&
+                           can_finish_by_vector<Epilogue, kStripLaneColumns>(plan.writing);
+    Grid grid = {plan.gemm.blocks};
+    grid.shared_bytes = layout.shared_bytes;
+    launcher.launch(grid, narrow::Convolve<Epilogue>{patches, plan.writing.b, output, layout, by_vector});
   }
 }
 
@@ -109,7 +110,7 @@ void launch_depthwise(const Launcher& launcher, const ConvPlan& plan, const Patc
   const Grid grid = {plan.gemm.blocks, task.schedule.splits()};
   const depthwise::Arguments<Epilogue> arguments = {a, plan.writing.b, task, plan.depthwise};
   if constexpr (Product::kSumsPositions) {
-    launcher.launch(grid, depthwise::WeightGradient<Epilogue, kTaps>{arguments});
+    launcher.launch(grid, depthwise::SumPositions<Epilogue, kTaps>{arguments});
   } else {
     const bool by_vector = can_finish_by_vector<Epilogue, depthwise::kChannels>(plan.writing);
     launcher.launch(grid, depthwise::Convolve<Epilogue, kTaps>{arguments, by_vector});
@@ -188,7 +189,9 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const ConvProble
   const A fill = round_to<A>(problem.fill);
   using Bits = Unsigned<sizeof(A)>;
   auto* fill_chunk = reinterpret_cast<Bits*>(workspace + plan.fill_offset);
-  if (plan.copies_fill()) launcher.launch({1}, WriteFill<Bits>{fill_chunk, bit_cast<Bits>(fill)});
+  if constexpr (Product::kOnTensorCores) {
+    if (plan.copies_fill()) launcher.launch({1}, WriteFill<Bits>{fill_chunk, bit_cast<Bits>(fill)});
+  }
   auto* last_writers = reinterpret_cast<int*>(workspace + plan.last_writers_offset);
   if (problem.scatter.data != nullptr) detail::launch_row_claims(launcher, problem, last_writers);
 

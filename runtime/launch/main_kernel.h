@@ -83,15 +83,17 @@ template <typename Source, typename Epilogue, typename Launcher>
 void launch_tiles(const Launcher& launcher, const GemmPlan& plan, const Source& a, const GemmTask<Epilogue>& task) {
   with_kernel<Epilogue>(plan.kernel, [&](auto tile, auto named) {
     using Kernel = typename decltype(named)::Kernel;
+    Grid grid = {plan.blocks};
     if constexpr (kSame<Kernel, dot::Gemm<Epilogue>>) {
-      launcher.launch({plan.blocks, 1, 1, {}, plan.dot.warps * kWarpSize},
-                      Kernel{describe_in_place(plan, a, task), plan.dot.reads_words, plan.dot.prefetched_lines});
+      grid.threads = plan.dot.warps * kWarpSize;
+      launcher.launch(grid, Kernel{describe_in_place(plan, a, task), plan.dot.reads_words, plan.dot.prefetched_lines});
     } else if constexpr (kSame<Kernel, thin::Gemm<Epilogue>>) {
-      launcher.launch({plan.blocks, 1, 1, {}, plan.thin_warps * kWarpSize}, Kernel{describe_in_place(plan, a, task)});
+      grid.threads = plan.thin_warps * kWarpSize;
+      launcher.launch(grid, Kernel{describe_in_place(plan, a, task)});
     } else {
-      const bool is_early = starts_early(task.shape, plan.kernel, plan.blocks, launcher.device().gpu);
-      launcher.launch({plan.blocks, 1, plan.kernel.cluster.area(), {}, {}, is_early},
-                      Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
+      grid.cluster = plan.kernel.cluster.area();
+      grid.starts_early = starts_early(task.shape, plan.kernel, plan.blocks, launcher.device().gpu);
+      launcher.launch(grid, Kernel{describe_problem(tile, launcher.device(), plan, a, task)});
     }
   });
 }

@@ -99,20 +99,15 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
       detail::launch_spans(launcher, problem, output, {1, 1}, nullptr, nullptr);
     return;
   }
-  const Chooser chooser = detail::chooser_for<Epilogue>(launcher.device(), launcher.context());
-  Workload workload = workload_of(problem, kKind, chooser.gpu);
-  workload.may_flip = detail::may_flip(typename Epilogue::Inputs{}, output);
-  workload.has_wide_results = sizeof(ResultAt<Epilogue, 0>) >= 4;
-  KernelChoice kernel = chooser.choose(workload);
-  if (chooser.tuning.pin.tile.rows == 0)
-    kernel = spread_columns(kernel, workload, kKind, chooser.gpu, detail::aligned_columns<Epilogue>());
-  GemmPlan plan = plan_gemm(problem, kKind, chooser.gpu, kernel);
+  const ResultTraits results = {detail::may_flip(typename Epilogue::Inputs{}, output),
+                                sizeof(ResultAt<Epilogue, 0>) >= 4, detail::aligned_columns<Epilogue>()};
+  GemmPlan plan = plan_product(problem, detail::chooser_for<Epilogue>(launcher.device(), launcher.context()), results);
   char* workspace = detail::take_workspace(plan.workspace_bytes, launcher.context());
 
   detail::launch_repack<Product>(launcher, plan, problem, workspace);
   if constexpr (kKind.ragged != Ragged::kNone) {
-    const int rows = result_tile_of(kernel, kKind).rows;
-    detail::launch_spans(launcher, problem, output, {rows, kernel.is_flipped ? kFineWidthStep : rows},
+    const int rows = result_tile_of(plan.kernel, kKind).rows;
+    detail::launch_spans(launcher, problem, output, {rows, plan.kernel.is_flipped ? kFineWidthStep : rows},
                          workspace + plan.spans_offset, workspace + plan.claims_offset);
   }
   const GemmTask<Epilogue> task = detail::make_task(problem.shape, plan, output, workspace);

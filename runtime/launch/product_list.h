@@ -71,8 +71,9 @@ void launch(const Launcher& launcher, const std::vector<Epilogue>& epilogues,
                                                                 detail::source_of<Product>(item.plan, problem), task);
         kernel->ends[kernel->count++] = tiles += task.schedule.count();
         if (kernel->count < Kernel::kRoom && tiles < (1 << 29) && &item != &items.back()) continue;
-        const int blocks = count_blocks(tiles, chooser.gpu, choice);
-        launcher.launch({blocks, 1, 1, {}, {}, starts_early(longest, choice, blocks, chooser.gpu)}, *kernel);
+        Grid grid = {count_blocks(tiles, chooser.gpu, choice)};
+        grid.starts_early = starts_early(longest, choice, grid.blocks, chooser.gpu);
+        launcher.launch(grid, *kernel);
         kernel->count = tiles = 0;
       }
     });

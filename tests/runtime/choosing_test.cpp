@@ -251,7 +251,7 @@ TEST_CASE("a tuned kernel is for its own shape and GPU, and yields to a pin", "[
   CHECK(choose({{4096, 4096, 4032}, Family::kSm90}, tuning).splits == 1);
   CHECK(choose(kSquare, tuning, {114, Family::kSm90}).splits == 1);
   CHECK(choose({kSquare.shape, Family::kSm80}, tuning).family == Family::kSm80);
-  CHECK(choose({kSquare.shape, Family::kSm90, false, /*transposes_a=*/true}, tuning).tile.rows <= 128);
+  CHECK(choose({kSquare.shape, Family::kSm90, /*repacked_rows=*/0, /*transposes_a=*/true}, tuning).tile.rows <= 128);
   tuning.pin.tile = {64, 64};
   CHECK(choose(kSquare, tuning).tile == tuning.pin.tile);
   tuning = {{}, false, {{132, kSquare.shape, {}, {Family::kSm90, {100, 7}}}}};
@@ -306,7 +306,7 @@ TEST_CASE("remembered choices are those that would be made anew", "[runtime]") {
   ChoiceMemory memory;
   for (int call = 0; call < 400; ++call) {
     const Tuning& tuning = call % 3 == 0 ? pinned : plain;
-    const Workload workload = {{1 << call * call % 13, 768, 3072}, Family::kSm90, false, call % 7 == 0};
+    const Workload workload = {{1 << call * call % 13, 768, 3072}, Family::kSm90, /*repacked_rows=*/0, call % 7 == 0};
     REQUIRE(is_same(Chooser{kHalf, kHopper, tuning, &memory}.choose(workload), choose(workload, tuning)));
   }
 }

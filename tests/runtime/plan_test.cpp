@@ -21,7 +21,7 @@ constexpr Gpu kHopper = {132, Family::kSm90};
 GemmProblem dense(int m, int n, int k) { return {{m, n, k}, {nullptr, k, 1}, {nullptr, k, 1}, {nullptr, n, 1}}; }
 
 GemmPlan plan(const GemmProblem& problem, const ProductKind& kind, const Gpu& gpu = kHopper) {
-  return plan_gemm(problem, kind, gpu, Chooser{kind, gpu, {}}.choose(workload_of(problem, kind, gpu)));
+  return plan_product(problem, Chooser{kind, gpu, {}}, {});
 }
 
 bool covers_every_step_once(const GemmShape& shape, TileShape tile, Order order, int steps, int splits) {

@@ -1,57 +1,11 @@
 #include <random>
-#include <set>
 
 #include "catch.h"
-#include "core/conv_layout.h"
 #include "core/slicing.h"
+#include "offsets.h"
 
 namespace opforge {
 namespace {
-
-using Offsets = std::multiset<int64_t>;
-
-// Every sum of an index times a stride, over all axes.
-Offsets offsets_of(int64_t start, const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides) {
-  Offsets offsets = {start};
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    Offsets next;
-    for (const int64_t offset : offsets) {
-      for (int64_t index = 0; index < sizes[axis]; ++index) next.insert(offset + index * strides[axis]);
-    }
-    offsets = next;
-  }
-  return offsets;
-}
-
-struct RandomView {
-  std::vector<int64_t> sizes;
-  std::vector<int64_t> strides;
-  TensorView view;
-  Offsets bytes;
-
-  RandomView(std::mt19937& dice, char* memory) : sizes(dice() % 4), strides(sizes.size()) {
-    for (int64_t& size : sizes) size = static_cast<int64_t>(dice() % 5);
-    for (int64_t& stride : strides) stride = static_cast<int64_t>(dice() % 14);
-    const int width = 1 << dice() % 3;
-    const auto start = static_cast<int64_t>(dice() % 30);
-    view = {memory + start * width, width, kCpuDevice, static_cast<int>(sizes.size()), sizes.data(), strides.data()};
-    for (const int64_t element : offsets_of(start, sizes, strides)) {
-      for (int byte = 0; byte < width; ++byte) bytes.insert(element * width + byte);
-    }
-  }
-};
-
-TEST_CASE("overlap agrees with listing every byte", "[runtime]") {
-  std::mt19937 dice(3);
-  std::vector<char> memory(1024);
-  for (int trial = 0; trial < 20000; ++trial) {
-    const RandomView a(dice, memory.data());
-    const RandomView b(dice, memory.data());
-    REQUIRE(overlap(a.view, b.view) ==
-            std::any_of(a.bytes.begin(), a.bytes.end(), [&](int64_t x) { return b.bytes.count(x); }));
-    REQUIRE(overlaps_itself(a.view) == (std::adjacent_find(a.bytes.begin(), a.bytes.end()) != a.bytes.end()));
-  }
-}
 
 TEST_CASE("slices of a space reach each result once, within the kernels' bounds", "[runtime]") {
   constexpr int64_t kSmallExtent = 6;
@@ -102,23 +56,16 @@ TEST_CASE("slices of a space reach each result once, within the kernels' bounds"
   }
 }
 
-TEST_CASE("a batch of too many positions is cut into whole images", "[runtime]") {
-  constexpr int kWidth = 10;
-  std::vector<char> memory(1024);
-  ConvCall call = {{ConvKind::kForward, 1, 7}, {memory.data(), 2, {kWidth, 0, 0, 0, 1}}, {memory.data(), 2}};
-  call.geometry.axes[2] = {kWidth, 1, kWidth};
-  call.results = {{memory.data(), 4, {kWidth, 0, 0, 0, 1}}};
-
-  int64_t images = 0;
-  const auto visit = [&](const ConvProblem& problem) {
-    CHECK(problem.positions[0] <= 2);
-    CHECK(problem.image.data == memory.data() + images * kWidth * 2);
-    CHECK(problem.out.data == memory.data() + images * kWidth * 4);
-    images += problem.positions[0];
-  };
-  for_each_conv(call, 0, visit, 25);
-  CHECK(images == 7);
-  CHECK_THROWS(for_each_conv(call, 0, visit, kWidth - 1));
+TEST_CASE("an int counts a slice's narrowest tiles", "[runtime]") {
+  constexpr int kColumns = 104;
+  Space space;
+  space.axes = {{kColumns, Axis::Role::kColumn, {1}}, {kMaxExtent, Axis::Role::kBatch, {kColumns}}};
+  int64_t batches = 0;
+  for_each_gemm(space, [&](const GemmProblem& problem) {
+    CHECK(int64_t{problem.shape.batches()} * ceil_div(kColumns, kTileWidthStep) <= kMaxExtent);
+    batches += problem.shape.batches();
+  });
+  CHECK(batches == kMaxExtent);
 }
 
 TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
@@ -150,16 +97,6 @@ TEST_CASE("a linear layer's leading dimensions become one M", "[runtime]") {
     shapes.insert(shapes.end(), {problem.shape.m, problem.shape.n, problem.shape.k, problem.shape.batches()});
   });
   CHECK(shapes == std::vector<int64_t>{15, 7, 8, 1});
-}
-
-TEST_CASE("a number or an expression that a convolution does not give is an error", "[runtime]") {
-  NamedSizes named;
-  named.offer({"H", 14, "x"});
-  Geometry geometry;
-  geometry.batch = 8;
-  CHECK_NOTHROW(check_derived_size(geometry, 0, 8, named));
-  for (const Size& size : {Size(7), Size("H") / 2})
-    CHECK_THROWS_AS(check_derived_size(geometry, 0, size, named), Error);
 }
 
 }  // namespace
