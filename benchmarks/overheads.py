@@ -36,10 +36,11 @@ def measure_calls(description: Path) -> dict[str, float]:
     """The product is small enough that the GPU keeps up, so the loop's time is the host's."""
     rivals = {"mylib.gemm": opforge.load(description).gemm, "torch.mm": torch.mm}
     tall, b = (torch.randn(rows, 128, dtype=torch.bfloat16, device="cuda") for rows in (_TURNS * _CALLS + 128, 128))
-    views = [tall[row : row + 128] for row in range(_TURNS * _CALLS)]
+    rows = [range(turn * _CALLS, (turn + 1) * _CALLS) for turn in range(_TURNS)]
     loops = {
-        "the same tensors": [[views[0]] * _CALLS] * _TURNS,
-        "new addresses": [views[turn * _CALLS :][:_CALLS] for turn in range(_TURNS)],
+        "the same tensors": [[tall[:128]] * _CALLS] * _TURNS,
+        "new addresses": [[tall[row : row + 128] for row in turn] for turn in rows],
+        "new shapes": [[tall[: row + 128] for row in turn] for turn in rows],  # none recurs soon enough to be replayed
     }
 
     def microseconds(function: Callable[..., object], operands: list[torch.Tensor]) -> float:

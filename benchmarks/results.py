@@ -31,6 +31,8 @@ def read_results(path: Path, machine: str) -> list[Result]:
     if not path.exists():
         return []
     content = json.loads(path.read_text())
+    if not isinstance(content, dict) or set(content) != {"machine", "results"}:
+        raise SystemExit(f"{path} holds no results of this benchmark; name another file")
     if content["machine"] != machine:
         raise SystemExit(f"{path} is from {content['machine']}, and this is {machine}; name another file")
     return [Result(**each) for each in content["results"]]

@@ -28,7 +28,9 @@ def parse_options() -> argparse.Namespace:
     names = [*NAMES, "overheads"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--quick", action="store_true", help="compile no peer that is one library call")
+    parser.add_argument(
+        "--quick", action="store_true", help="compile a peer only where the compiler is the one to beat"
+    )
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="compile the peers in N processes")
     parser.add_argument("--json", type=Path, metavar="FILE", help="add each shape's times to earlier runs'")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the results as an SVG")

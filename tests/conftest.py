@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from opforge import BuildError, _build, _generator, _toolchain
-from support import BINDINGS, DESCRIPTIONS, Bench
+from support import BINDINGS, DESCRIPTIONS, Libraries
 
 CPU = pytest.param("cpu")
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
@@ -58,18 +58,18 @@ def binding(request):
 @pytest.fixture(params=[CPU, GPU])
 def on(request, binding):
     """On the CPU, and on the GPU with the kernels that it would choose."""
-    return Bench(binding, "cpu" if request.param == "cpu" else "cuda")
+    return Libraries(binding, "cpu" if request.param == "cpu" else "cuda")
 
 
 @pytest.fixture(params=[CPU, GPU])
 def on_stable(request):
     """For what happens in Python, above either binding."""
-    return Bench("stable", "cpu" if request.param == "cpu" else "cuda")
+    return Libraries("stable", "cpu" if request.param == "cpu" else "cuda")
 
 
 @pytest.fixture(params=[GPU])
 def on_gpu(binding):
-    return Bench(binding, "cuda")
+    return Libraries(binding, "cuda")
 
 
 @pytest.fixture(params=FAMILIES)
@@ -82,7 +82,7 @@ def on_each(request, binding, monkeypatch):
     """As `on`, and with each kernel family forced."""
     if request.param not in ("cpu", "gpu"):
         _force(request.param, monkeypatch)
-    return Bench(binding, "cpu" if request.param == "cpu" else "cuda")
+    return Libraries(binding, "cpu" if request.param == "cpu" else "cuda")
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ DEFINITIONS = {name: read_definitions(each.text, each.label) for name, each in D
 BINDINGS = ("stable", "libtorch")
 
 
-class Bench:
+class Libraries:
     """The ops of every test description, under one binding and on one device."""
 
     def __init__(self, binding, device):
@@ -80,7 +80,7 @@ def _as_bytes(storage):
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def last(tensor):
+def channels_last(tensor):
     """With the channels innermost."""
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
 

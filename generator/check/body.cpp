@@ -66,7 +66,7 @@ class BodyChecker {
     if (target.kind == Expr::Kind::kIndex) return write(statement, target);
     if (target.kind == Expr::Kind::kTuple && statement.update.empty()) return unpack(target, statement.value.value());
     check_is_local(target);
-    if (!statement.update.empty()) check_update_is_private(target);
+    if (!statement.update.empty()) check_update_is_private(target, statement.update);
     expressions_.assign(target.text, assigned_value(statement, target));
   }
 
@@ -114,7 +114,7 @@ class BodyChecker {
   }
 
   // In PyTorch `y += 1` also changes whatever shares y's memory. Here it would not, so that case is refused.
-  void check_update_is_private(const Expr& target) {
+  void check_update_is_private(const Expr& target, const std::string& operation) {
     const ValueId storage = storage_of(expressions_.check(target));
     const auto shares = [&](const auto& local) {
       return local.first != target.text && storage_of(local.second) == storage;
@@ -122,9 +122,9 @@ class BodyChecker {
     const Value& value = body_.values[storage];
     if (value.is_tensor &&
         (value.kind == Value::Kind::kArgument || std::ranges::any_of(expressions_.locals(), shares))) {
-      throw DescriptionError(
-          target.span, "in PyTorch this would also change an argument or another name",
-          cat("write ", target.text, " = ", target.text, " + ...; to change an argument, out[...] += ..."));
+      throw DescriptionError(target.span, "in PyTorch this would also change an argument or another name",
+                             cat("write ", target.text, " = ", target.text, ' ', operation,
+                                 " ...; to change an argument, out[...] ", operation, "= ..."));
     }
   }
 

@@ -51,10 +51,21 @@ std::optional<std::string> alternative_to(std::string_view function) {
   if (function == "split") return "for equal parts, use chunk";
   if (function == "unsqueeze") return "index with None, as in x[..., None]";
   if (function == "squeeze") return "squeeze before or after the call, or reduce without keepdim";
+  if (function == "square") return "write x ** 2";
+  if (function == "masked_fill") return "write where(mask, value, x)";
+  if (is_one_of(function, "addmm baddbmm")) return "write the sum itself, as in c + a @ b";
   if (function == "clip") return "did you mean 'clamp'?";
   if (function == "type_as") return "write .to(x.dtype)";
   if (is_one_of(function, "size shape")) return "use the size's name from the signature";
   return std::nullopt;
+}
+
+Strings elementwise_names() {
+  Strings names;
+  for (const Function& function : all_functions()) {
+    if (!function.name.empty() && std::ranges::count(names, function.name) == 0) names.emplace_back(function.name);
+  }
+  return names;
 }
 
 Strings reduction_names() {
@@ -81,9 +92,10 @@ Strings reduction_names() {
   Strings known = split(cat(kProductNames, " transpose movedim permute to pad grouped_mm group_index chunk"), ' ');
   std::ranges::copy(convolution_names(), std::back_inserter(known));
   std::ranges::copy(reduction_names(), std::back_inserter(known));
-  for (const Function& function : all_functions()) known.emplace_back(function.name);
+  std::ranges::copy(elementwise_names(), std::back_inserter(known));
+  const std::string hint = alternative_to(name).value_or(suggest(name, known));
   throw DescriptionError(callee.focus, cat("unknown function '", name, '\''),
-                         alternative_to(name).value_or(suggest(name, known)));
+                         hint.empty() ? "the elementwise functions are " + join(elementwise_names(), ", ") : hint);
 }
 
 }  // namespace
@@ -174,7 +186,8 @@ ValueId ExpressionChecker::check_name(const Expr& name) {
 ValueId ExpressionChecker::check_attribute(const Expr& attribute) {
   const std::string& name = attribute.text;
   if (is_module(attribute.children[0])) {
-    if (!is_one_of(name, "pi e inf")) throw DescriptionError(attribute.span, "expected a tensor or a number");
+    if (!is_one_of(name, "pi e inf"))
+      throw DescriptionError(attribute.span, "expected a tensor or a number", "the constants are pi, e and inf");
     return literal(name == "pi" ? std::numbers::pi : name == "e" ? std::numbers::e : kInfinity, attribute.span);
   }
   const ValueId owner = check_tensor(attribute.children[0]);
@@ -231,8 +244,9 @@ ValueId ExpressionChecker::check_call(const Expr& expr) {
   for (const auto attempt :
        {&ExpressionChecker::call_table_function, &ExpressionChecker::call_product, &ExpressionChecker::call_view,
         &ExpressionChecker::call_conversion, &ExpressionChecker::call_convolution, &ExpressionChecker::call_pad,
-        &ExpressionChecker::call_reduction, &ExpressionChecker::call_softmax, &ExpressionChecker::call_norm,
-        &ExpressionChecker::call_grouped_product, &ExpressionChecker::call_group_index}) {
+        &ExpressionChecker::call_reduction, &ExpressionChecker::call_shift, &ExpressionChecker::call_softmax,
+        &ExpressionChecker::call_norm, &ExpressionChecker::call_grouped_product,
+        &ExpressionChecker::call_group_index}) {
     if (const std::optional<ValueId> value = (this->*attempt)(call)) return *value;
   }
   refuse_function(*call.callee);
@@ -355,8 +369,12 @@ std::optional<ValueId> ExpressionChecker::call_conversion(const CallSite& call) 
   const std::string& name = call.callee->text;
   if (name != "to" && !is_one_of(name, kConversionMethods)) return std::nullopt;
   if (call.receiver == nullptr) {
+    const std::string_view of_numbers =
+        name == "float" ? R"(; a number needs no conversion, and the only strings are "inf" and "-inf")"
+        : name == "int" ? "; it does not apply to a number"
+                        : "";
     throw DescriptionError(call.callee->focus, cat('\'', name, "' is a tensor's method, not a function"),
-                           cat("write x.", name, name == "to" ? "(dtype)" : "()"));
+                           cat("write x.", name, name == "to" ? "(dtype)" : "()", of_numbers));
   }
   const auto bound = name == "to" ? bind_all(call, {{"input"}, {"dtype"}}) : bind_all(call, {{"input"}});
   const ValueId tensor = check_tensor(*bound[0]);

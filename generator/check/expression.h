@@ -77,6 +77,7 @@ class ExpressionChecker {
 
   // In reduction.cpp.
   std::optional<ValueId> call_reduction(const CallSite& call);
+  std::optional<ValueId> call_shift(const CallSite& call);
   std::optional<ValueId> call_softmax(const CallSite& call);
   std::optional<ValueId> call_norm(const CallSite& call);
   ValueId reduce(std::string_view name, ValueId rows, Span span);

@@ -22,7 +22,7 @@ constexpr std::string_view kTakenLibraryNames =
     "quantization quantized quantized_decomposed rngprims sparse static_runtime streams symm_mem torch";
 
 void check_library_name(const std::string& name) {
-  const std::string hint = "the file's name is the library's, so rename the file";
+  const std::string hint = "choose another name; a file's stem names its library";
   if (!is_identifier(name) || name.starts_with('_') || name.size() > kMaxNameLength || is_python_keyword(name)) {
     throw DescriptionError(std::nullopt,
                            cat('\'', name,

@@ -33,13 +33,16 @@ std::optional<ValueId> ExpressionChecker::call_reduction(const CallSite& call) {
   return keeps_dimension(bound[2]) ? total : view(total, drop_last_axis(shape_of(total)), span);
 }
 
+// Only a derived op can spell the subtraction within a softmax or a norm.
+std::optional<ValueId> ExpressionChecker::call_shift(const CallSite& call) {
+  if (!signature_.is_derived || call.callee->text != unfused_subtraction().name) return std::nullopt;
+  const auto bound = bind_all(call, unfused_subtraction().slots);
+  return apply(unfused_subtraction(), {check(*bound[0]), check(*bound[1])}, call.callee->focus);
+}
+
 std::optional<ValueId> ExpressionChecker::call_softmax(const CallSite& call) {
-  const Span span = call.callee->focus;
-  if (signature_.is_derived && call.callee->text == unfused_subtraction().name) {
-    const auto bound = bind_all(call, unfused_subtraction().slots);
-    return apply(unfused_subtraction(), {check(*bound[0]), check(*bound[1])}, span);
-  }
   if (call.callee->text != "softmax") return std::nullopt;
+  const Span span = call.callee->focus;
   const auto bound = bind_all(call, {{"input"}, {"dim"}});
   const ValueId rows = check_rows(*bound[0], bound[1], span);
   const ValueId weights =
@@ -60,7 +63,7 @@ std::optional<ValueId> ExpressionChecker::call_norm(const CallSite& call) {
 
   ValueId rows = check_rows(*bound[0], nullptr, span);
   const Shape row = {.sizes = {shape_of(rows).sizes.back()}};
-  if (bound[1]->children.size() > 1 || read_sizes(*bound[1], 1) != row.sizes) {
+  if ((bound[1]->is_sequence() && bound[1]->children.size() > 1) || read_sizes(*bound[1], 1) != row.sizes) {
     throw DescriptionError(bound[1]->span, cat("normalized_shape must be the last dimension alone, ", row.text()));
   }
   const auto check_vector = [&](const Expr& expr) {

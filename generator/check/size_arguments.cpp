@@ -31,7 +31,7 @@ Expr ExpressionChecker::as_size_tree(const Expr& expr) {
 
 Size ExpressionChecker::read_size(const Expr& expr) { return Size::parse(as_size_tree(expr)); }
 
-// One value stands for all, unless `count` is 0, which takes any number of them.
+// A `count` of 0 takes any number of values. With `repeats_one`, a single value stands for all.
 std::vector<Size> ExpressionChecker::read_sizes(const Expr& expr, size_t count, bool repeats_one) {
   std::vector<Size> sizes;
   if (expr.is_sequence()) {

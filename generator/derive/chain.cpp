@@ -84,7 +84,9 @@ class Differentiator {
     const Value& value = value_of(step);
     switch (value.kind) {
       case Value::Kind::kLiteral:
-        return program_.compute(literal_text(value.literal));
+        return program_.compute(value.literal == Literal(INT64_MIN)
+                                    ? "(-2) ** 63"
+                                    : literal_text(value.literal));  // its digits are not an int64
       case Value::Kind::kProduct:
         return definition_.body.convolution ? convolve_again(*definition_.body.convolution)
                                             : multiply_again(step.product);

@@ -199,8 +199,6 @@ struct OpSections {
   Strings registrations;
 };
 
-std::string include_epilogue(const Op& op) { return "#include " + quote(epilogue_header(op)); }
-
 std::string fill_binding(const Library& library, const OpSections& sections, Binding binding) {
   Strings schemas;
   for (const Op& op : library.ops) schemas.push_back(cat("library.def(", quote(schema_of(op)), ");"));

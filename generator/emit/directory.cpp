@@ -34,7 +34,11 @@ Record read_record(const fs::path& directory, const std::string& owner) {
   const fs::path path = directory / kRecordName;
   if (!is_present(path)) return {};
   const Strings lines = split(read_file(path), '\n');
-  if (lines.empty() || lines[0] != cat(kRecordHeading, owner)) {
+  if (lines.empty() || !lines[0].starts_with(kRecordHeading)) {
+    throw FileError(
+        cat(path.string(), " is damaged, so opforge cannot tell which files it wrote; use another directory"));
+  }
+  if (lines[0] != cat(kRecordHeading, owner)) {
     throw FileError(
         cat(directory.string(), " holds another library's project, or an export; give each its own directory"));
   }

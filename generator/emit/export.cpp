@@ -41,7 +41,7 @@ Files emit_export(const Library& library, const std::vector<PlannedOp>& ops) {
   Strings names;
   Strings mentions;
   for (const PlannedOp& planned : ops) {
-    includes.push_back("#include " + quote(epilogue_header(*planned.op)));
+    includes.push_back(include_epilogue(*planned.op));
     functions.push_back(emit_op(library, planned, Binding::kDriver));
     names.push_back(cat("inline constexpr auto& ", taken.emplace_back(public_name(planned.op->name, taken)),
                         " = ::opforge::", library_namespace(library), "::", op_namespace(*planned.op), "::run;"));

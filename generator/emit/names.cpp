@@ -57,6 +57,7 @@ std::string public_name(const std::string& name, const Strings& neighbours) {
 std::string library_namespace(const Library& library) { return library.name + "_library"; }
 std::string op_namespace(const Op& op) { return op.name + "_op"; }
 std::string epilogue_header(const Op& op) { return op.name + "_epilogue.h"; }
+std::string include_epilogue(const Op& op) { return "#include " + quote(epilogue_header(op)); }
 
 // Object files are named for their sources' stems, and the binding has the library's.
 std::string kernel_source(const Library& library, const Op& op) {

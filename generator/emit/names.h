@@ -25,6 +25,7 @@ std::string public_name(const std::string& name, const Strings& neighbours);
 std::string library_namespace(const Library& library);
 std::string op_namespace(const Op& op);
 std::string epilogue_header(const Op& op);
+std::string include_epilogue(const Op& op);
 std::string kernel_source(const Library& library, const Op& op);
 
 }  // namespace opforge::gen

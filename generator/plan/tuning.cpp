@@ -40,7 +40,7 @@ void apply_tuning(Library& library, const Strings& entries) {
         kernel.inner_axes >> kernel.family >> kernel.tile[0] >> kernel.tile[1] >> kernel.cluster[0] >>
         kernel.cluster[1] >> kernel.splits;
     if (!words || std::ranges::count(kInnerAxes, kernel.inner_axes) == 0)
-      throw std::invalid_argument("a bad tuning entry");
+      throw std::invalid_argument("a bad tuning entry: " + entry);
 
     const auto op = std::ranges::find(library.ops, name, &Op::name);
     if (op == library.ops.end() || !is_known_cluster(kernel.cluster)) continue;

@@ -8,6 +8,7 @@ from pathlib import Path
 from . import _cache, _jobs
 from ._capacity import GIB, job_limit
 from ._generator import Bundle, Unit
+from ._progress import show_progress
 from ._toolchain import Command, Toolchain
 from ._workshop import workshop
 
@@ -46,8 +47,8 @@ def built_library(bundle: Bundle, toolchain: Toolchain, *, for_wheel: bool = Fal
     if content is None:
         limit = _cache.size_limit()
         waiting = f"opforge: waiting for another process to build {bundle.library}"
-        with _cache.locked(path, on_wait=lambda: _jobs.show_progress(waiting)):
-            _jobs.show_progress("")
+        with _cache.locked(path, on_wait=lambda: show_progress(waiting)):
+            show_progress("")
             content = _cache.read(path)
             if content is None:
                 try:

@@ -42,6 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(options: argparse.Namespace, description: _generator.Description) -> int:
     if options.command == "generate":
+        description.check_is_importable()
         _generator.generate(description, options.binding, options.output)
     elif options.command == "check":
         print(_generator.check(description), end="")

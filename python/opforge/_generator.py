@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -38,6 +39,10 @@ class Description:
     def of_derived(op: str, text: str) -> "Description":
         """The library's name tells the generator to derive nothing further."""
         return Description(f"opforge_backward_{op}", f"<{op}>", text.encode())
+
+    def check_is_importable(self) -> None:
+        if self.library in sys.stdlib_module_names:
+            raise BuildError(f"`import {self.library}` gives Python's own module, not this one; rename the description")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import re
 import shlex
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from pathlib import Path
 from . import _cache
 from ._capacity import GIB, job_limit
 from ._errors import BuildError
+from ._progress import show_progress
 
 
 @dataclass(frozen=True)
@@ -50,22 +50,6 @@ def run_jobs(jobs: Sequence[Job], directory: Path, library: str, activity: str) 
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         show_progress("")
-
-
-def show_progress(text: str) -> None:
-    if sys.stderr is None or not sys.stderr.isatty():
-        return
-    room = _count_columns() - 1
-    if len(text) > room:  # a line that wraps cannot be overwritten, and the count is at its end
-        text = f"{text[: room // 2]}~{text[len(text) - (room - 1) // 2 :]}"
-    print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-def _count_columns() -> int:
-    with contextlib.suppress(OSError):  # a stream may only pose as a terminal
-        if columns := os.get_terminal_size(sys.stderr.fileno()).columns:
-            return columns
-    return 80
 
 
 def _start(job: Job, directory: Path, output: Path) -> subprocess.Popen[bytes]:

@@ -30,6 +30,7 @@ class _Namespace:
     path: Path | None = None
     kernels: ctypes.CDLL | None = None
     registrations: Registrations | None = None
+    refusals: torch.library.Library | None = None  # for the ops that only an earlier description had
 
 
 _namespaces: dict[str, _Namespace] = {}
@@ -107,6 +108,18 @@ def _swap_in(
     namespace.registrations = Registrations(module["_OPS"], find_derived)
     for op in bundle.ops:
         _attach_gate(kernels, bundle.library, op.name)
+    _refuse_dropped_ops(namespace, bundle)
+
+
+def _refuse_dropped_ops(namespace: _Namespace, bundle: _generator.Bundle) -> None:
+    def refuse(op: str, /, *_positional: Any, **_named: Any) -> None:
+        raise RuntimeError(f"{bundle.library}::{op} is not in the description that was loaded last")
+
+    if namespace.refusals is not None:
+        namespace.refusals._destroy()  # type: ignore[no-untyped-call]
+    namespace.refusals = torch.library.Library(bundle.library, "FRAGMENT")  # type: ignore[no-untyped-call]
+    for name in namespace.schemas.keys() - {op.name for op in bundle.ops}:
+        namespace.refusals.impl(name, functools.partial(refuse, name), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
 
 
 def _attach_gate(kernels: ctypes.CDLL, library: str, op: str | None) -> None:

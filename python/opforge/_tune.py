@@ -9,8 +9,8 @@ import torch
 
 from . import _generator, _tuning
 from ._errors import OpforgeError, first_line
-from ._jobs import show_progress
 from ._loader import load_description
+from ._progress import show_progress
 from ._referee import Referee
 from ._reference.description import Choices, Definition
 from ._shapes import Sizes, Workload, choose_definitions, plan_workloads

@@ -7,7 +7,6 @@ import io
 import json
 import os
 import re
-import sys
 import zipfile
 from pathlib import Path
 
@@ -38,8 +37,7 @@ def build_wheel(
     if not re.fullmatch(_NORMAL_VERSION, version):
         raise BuildError(f"'{version}' is not a version in Python's normal form, such as 1.2.0, 2.0rc1 or 1.0+cu13")
     bundle = _generator.bundle(description, "stable")
-    if bundle.library in sys.stdlib_module_names:
-        raise BuildError(f"`import {bundle.library}` gives Python's own module, not a wheel's; rename the description")
+    description.check_is_importable()
     if default_binding() != "stable":
         raise BuildError(f"a wheel needs the stable ABI of PyTorch 2.10 or later, but this is {torch.__version__}")
     derived = [_generator.backward_bundle(description, "stable")] if with_backward and bundle.derived else []

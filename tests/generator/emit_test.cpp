@@ -146,6 +146,15 @@ TEST_CASE("a gradient that passes a limit blames the backward pass, not the body
   CHECK(contains(files.at("lib/_ops.py"), "its backward pass is too large for one op (a body may have at most"));
 }
 
+TEST_CASE("a backward pass can spell the least int64", "[generator]") {
+  const Files files = generate("def f(x: float32[N]) -> float32: return x * (-2) ** 63");
+  CHECK_FALSE(contains(files.at("lib/_ops.py"), "too large"));
+}
+
+TEST_CASE("a normalized_shape may be one size with arithmetic in it", "[generator]") {
+  CHECK_NOTHROW(generate("def f(x: float32[M, 2 * K]) -> float32: return rms_norm(x, 2 * K)"));
+}
+
 TEST_CASE("a template indents a block, and drops an empty one", "[generator]") {
   CHECK(substitute("a {{x}}\n  {{block}}\n  {{none}}\nb{{{x}}}\n",
                    {{"x", "{{none}}"}, {"block", "1\n\n2"}, {"none", ""}}) == "a {{none}}\n  1\n\n  2\nb{{{none}}}\n");

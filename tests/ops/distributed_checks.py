@@ -4,11 +4,11 @@ import copy
 import sys
 
 import torch
-from support import Bench
+from support import Libraries
 from torch import distributed, float64
 from torch.nn import functional
 
-on = Bench("stable", "cpu")
+on = Libraries("stable", "cpu")
 ops = on.training  # before DTensor is imported, as in most programs
 
 from torch.distributed.tensor import DeviceMesh, Partial, Replicate, Shard, distribute_tensor  # noqa: E402

@@ -8,10 +8,10 @@ import os
 
 import torch
 from opforge._referee import Referee
-from support import Bench
+from support import Libraries
 from torch import bfloat16, float8_e4m3fn, float16, float32, float64, int8, int32, uint8
 
-ops = Bench("stable", "cpu")
+ops = Libraries("stable", "cpu")
 
 
 def random(dtype, *shape):

@@ -8,7 +8,7 @@ import torch
 from opforge._referee import Referee
 from opforge._reference.inputs import uneven_offsets, with_layout
 from opforge._verify import make_check
-from support import DEFINITIONS, Bench, kernels_run_by
+from support import DEFINITIONS, Libraries, kernels_run_by
 from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, uint8
 
 pytestmark = pytest.mark.gpu
@@ -19,7 +19,7 @@ FLIPPED_TILES = {(rows, columns) for rows in range(80, 257, 16) if rows not in W
 
 @pytest.fixture
 def gpu():
-    return Bench("stable", "cuda")
+    return Libraries("stable", "cuda")
 
 
 def check_each(gpu, qualified, *arguments):

@@ -4,15 +4,18 @@ import random
 
 import pytest
 import torch
-from support import Bench, exact_passes, kernels_run_by, last, refused, three_passes
+from support import Libraries, channels_last, exact_passes, kernels_run_by, refused, three_passes
 from torch import bfloat16, float8_e4m3fn, float16, float32, float64, int8, int32, int64, uint8
 from torch.nn import functional
 
 
 @pytest.mark.parametrize("channels", [64, 3])
 def test_int8_with_an_addend_is_exact(on_each, channels):
-    x, w = last(on_each.random(int8, 32, channels, 28, 28)), last(on_each.random(int8, 128, channels, 3, 3))
-    addend = last(on_each.random(int8, 32, 128, 14, 14))
+    x, w = (
+        channels_last(on_each.random(int8, 32, channels, 28, 28)),
+        channels_last(on_each.random(int8, 128, channels, 3, 3)),
+    )
+    addend = channels_last(on_each.random(int8, 32, 128, 14, 14))
     result = on_each.conv.conv2d_int32(x, w, addend, 2, 1)
     assert result.dtype == int32
     assert torch.equal(
@@ -22,7 +25,10 @@ def test_int8_with_an_addend_is_exact(on_each, channels):
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_few_channels_run_on_tensor_cores(on_gpu, channels):
-    x, w = last(on_gpu.random(int8, 32, channels, 28, 28)), last(on_gpu.random(int8, 128, channels, 3, 3))
+    x, w = (
+        channels_last(on_gpu.random(int8, 32, channels, 28, 28)),
+        channels_last(on_gpu.random(int8, 128, channels, 3, 3)),
+    )
     op = on_gpu.conv.conv2d_int32
     (kernel,) = kernels_run_by(lambda: op(x, w, None, 2, 1))
     assert "opforge::window::" in kernel
@@ -36,9 +42,9 @@ def test_few_channels_in_every_operand_width_and_rank(on, channels):
     on.check("windows.same", x, w, on.random(float32, 3, 72, 1), 2)
     depthwise = on.random(float8_e4m3fn, channels, 1, 5)
     on.check("windows.same", x, depthwise, on.random(float32, 3, channels, 1), 1, channels)
-    x = last(on.random(uint8, 2, channels, 31, 45))
+    x = channels_last(on.random(uint8, 2, channels, 31, 45))
     on.check("windows.zero_point", x, on.random(int8, 13, channels, 3, 5), 128)
-    x, w = last(on.random(float32, 2, channels, 30, 15)), on.random(float32, channels, 24, 4, 5)
+    x, w = channels_last(on.random(float32, 2, channels, 30, 15)), on.random(float32, channels, 24, 4, 5)
     on.check("windows.upsample", x, w, on.random(float32, 24))
 
 
@@ -46,15 +52,15 @@ def test_few_channels_in_every_operand_width_and_rank(on, channels):
 def test_depthwise_in_every_operand_width_and_rank(on, channels):
     x, w = on.random(float16, 2, channels, 5, 9, 21), on.random(float16, channels, 1, 3, 2, 9)
     on.check("windows.volume", x, w, [2, 1, 1], 1, channels)
-    x, w = last(on.random(uint8, 2, channels, 9, 21)), on.random(int8, channels, 1, 3, 5)
+    x, w = channels_last(on.random(uint8, 2, channels, 9, 21)), on.random(int8, channels, 1, 3, 5)
     on.check("windows.zero_point", x, w, 128, channels)
-    x, w = last(on.random(float32, 2, channels, 7, 11)), on.random(float32, channels, 1, 4, 5)
+    x, w = channels_last(on.random(float32, 2, channels, 7, 11)), on.random(float32, channels, 1, 4, 5)
     on.check("windows.upsample", x, w, on.random(float32, channels), groups=channels)
 
 
 @pytest.mark.parametrize("taps", [3, 5, 7, 16])
 def test_depthwise_weight_gradients_of_every_segment_length(on, taps):
-    x, grad = last(on.random(float16, 3, 40, 19, 20 + taps)), last(on.random(float16, 3, 40, 19, 23))
+    x, grad = channels_last(on.random(float16, 3, 40, 19, 20 + taps)), channels_last(on.random(float16, 3, 40, 19, 23))
     on.check("conv.conv2d_weight", x, [40, 1, 3, taps], grad, 1, 1, 1, 40)
     x, grad = on.random(float64, 2, 6, 9, 11 + taps), on.random(float64, 2, 6, 10, 13)
     on.check("windows.padded_gradient", x, [6, 1, 3, taps], grad, 6)
@@ -64,17 +70,17 @@ def test_depthwise_weight_gradients_of_every_segment_length(on, taps):
 @pytest.mark.parametrize(("taps", "stride"), [(3, 1), (5, 1), (7, 1), (9, 1), (1, 2), (7, 2)])
 def test_depthwise_with_several_runs_for_each_thread(on_gpu, taps, stride, channels):
     """A thread's runs then cross from one column of them to the next, and to the next image."""
-    x = last(on_gpu.whole(float16, 21, channels, 23 * stride, 27 * stride))
+    x = channels_last(on_gpu.whole(float16, 21, channels, 23 * stride, 27 * stride))
     w, bias = on_gpu.whole(float16, channels, 1, 3, taps), on_gpu.whole(float16, channels)
     settings = {"stride": stride, "padding": (2, 1), "dilation": (2, 1), "groups": channels}
     expected = functional.conv2d(x.double(), w.double(), bias.double(), **settings)
     assert torch.equal(on_gpu.conv.conv2d(x, w, bias, **settings), expected.half())
-    x, w = last(on_gpu.random(uint8, 21, channels, 23, 27)), on_gpu.random(int8, channels, 1, 3, taps)
+    x, w = channels_last(on_gpu.random(uint8, 21, channels, 23, 27)), on_gpu.random(int8, channels, 1, 3, taps)
     on_gpu.check("windows.zero_point", x, w, 128, channels)
 
 
 def test_a_large_batch_of_tiny_volumes_dense_and_indexed(on_each):
-    x, w = last(on_each.random(float16, 4320, 32, 1, 4, 4)), on_each.random(float16, 32, 32, 1, 1, 1)
+    x, w = channels_last(on_each.random(float16, 4320, 32, 1, 4, 4)), on_each.random(float16, 32, 32, 1, 1, 1)
     on_each.check("windows.volume", x, w)
     rows = 4320 * 16
     table, out = on_each.random(float16, rows, 32), on_each.random(float16, rows, 32)
@@ -131,10 +137,10 @@ def test_a_seeded_sweep_of_all_three_passes_is_exact(on_each, draw_layer):
             on_each.whole(float16, rng.randint(1, 4), channels, *sizes),
             on_each.whole(float16, filters, channels // groups, *taps),
         )
-        x, w = (last(each) if rng.random() < 0.7 else each for each in (x, w))
+        x, w = (channels_last(each) if rng.random() < 0.7 else each for each in (x, w))
 
         shape = functional.conv2d(x.to("meta"), w.to("meta"), **settings).shape
-        grad = last(on_each.whole(float16, *shape))
+        grad = channels_last(on_each.whole(float16, *shape))
         results = three_passes(on_each.conv, x, w, grad, **settings)
         for which, (ours, theirs) in enumerate(zip(results, exact_passes(x, w, grad, **settings), strict=True)):
             assert torch.equal(ours.cpu(), theirs.half()), (which, x.shape, x.stride(), w.shape, settings)
@@ -156,11 +162,11 @@ def test_a_seeded_sweep_of_all_three_passes_is_exact(on_each, draw_layer):
     ids=str,
 )
 def test_large_layers_take_every_tile_and_repeat_their_bits(family, case):
-    gpu = Bench("stable", "cuda")
+    gpu = Libraries("stable", "cuda")
     batch, size, channels, filters, taps, stride = case
     x, w = (
-        last(gpu.random(float16, batch, channels, size, size)),
-        last(gpu.random(float16, filters, channels, taps, taps)),
+        channels_last(gpu.random(float16, batch, channels, size, size)),
+        channels_last(gpu.random(float16, filters, channels, taps, taps)),
     )
     gpu.check("conv.conv2d", x, w, gpu.random(float16, filters), stride, 1)
     grad = gpu.conv.conv2d(x, w, None, stride, 1) / 64
@@ -174,7 +180,7 @@ def test_large_layers_take_every_tile_and_repeat_their_bits(family, case):
 
 @pytest.mark.parametrize(("channels", "multiplier"), [(64, 1), (20, 1), (16, 3)])
 def test_depthwise_with_a_long_weight_gradient(on, channels, multiplier):
-    x, w = last(on.random(float16, 5, channels, 37, 30)), on.random(float16, channels * multiplier, 1, 5, 3)
+    x, w = channels_last(on.random(float16, 5, channels, 37, 30)), on.random(float16, channels * multiplier, 1, 5, 3)
     settings = {"stride": [1, 2], "padding": 1, "groups": channels}
     on.check("conv.conv2d", x, w, on.random(float16, len(w)), **settings)
     grad = on.conv.conv2d(x, w, **settings)
@@ -184,10 +190,10 @@ def test_depthwise_with_a_long_weight_gradient(on, channels, multiplier):
 
 @pytest.mark.parametrize(("dilation", "padding"), [(24, 24), (127, 127), (127, 128), (127, 129), (128, 100)])
 def test_filters_that_reach_as_far_as_the_copy_engine_or_further(on_each, dilation, padding):
-    x, w = last(on_each.whole(float16, 2, 72, 60, 61)), last(on_each.whole(float16, 40, 72, 3, 3))
+    x, w = channels_last(on_each.whole(float16, 2, 72, 60, 61)), channels_last(on_each.whole(float16, 40, 72, 3, 3))
     settings = {"padding": padding, "dilation": dilation}
     on_each.check("conv.conv2d", x, w, **settings)
-    grad = last(on_each.whole(float16, *on_each.conv.conv2d(x, w, **settings).shape))
+    grad = channels_last(on_each.whole(float16, *on_each.conv.conv2d(x, w, **settings).shape))
     on_each.check("conv.conv2d_input", list(x.shape), w, grad, **settings)
     on_each.check("conv.conv2d_weight", x, list(w.shape), grad, **settings)
 
@@ -196,7 +202,10 @@ def test_filters_that_reach_as_far_as_the_copy_engine_or_further(on_each, dilati
 @pytest.mark.parametrize("spare", [0, 1])
 def test_input_gradients_of_filters_that_lie_side_by_side(on_each, channels, taps, spare):
     """Channels-last, and with no pixel to spare, the phases of a row are one problem."""
-    w, grad = last(on_each.whole(float16, 40, channels, taps, taps)), last(on_each.whole(float16, 2, 40, 5, 6))
+    w, grad = (
+        channels_last(on_each.whole(float16, 40, channels, taps, taps)),
+        channels_last(on_each.whole(float16, 2, 40, 5, 6)),
+    )
     size = [2, channels, 5 * taps + 1, 6 * taps + spare]
     for each in (w, w.contiguous()):
         on_each.check("conv.conv2d_input", size, each, grad, taps)
@@ -205,7 +214,7 @@ def test_input_gradients_of_filters_that_lie_side_by_side(on_each, channels, tap
 
 
 def test_depthwise_with_a_stride_far_longer_than_the_image(on):
-    x, w = last(on.whole(float16, 2, 64, 1, 4)), on.whole(float16, 64, 1, 1, 1)
+    x, w = channels_last(on.whole(float16, 2, 64, 1, 4)), on.whole(float16, 64, 1, 1, 1)
     settings = {"stride": [1, 2**25 + 1], "padding": [0, 2**25], "groups": 64}
     result = on.conv.conv2d(x, w, **settings)
     assert torch.equal(result, functional.pad(x[..., 1:2] * w.view(64, 1, 1), (1, 1)))
@@ -244,8 +253,8 @@ def test_empty_sums_empty_batches_and_huge_ones(on_each):
 def test_an_image_tensor_of_more_than_2_to_the_31_elements(family):
     if torch.cuda.mem_get_info()[0] < 12e9:
         pytest.skip("needs 12 GB of GPU memory")
-    gpu = Bench("stable", "cuda")
-    x, w = gpu.random(int8, 520, 256, 256, 64).movedim(-1, 1), last(gpu.random(int8, 64, 64, 2, 1))
+    gpu = Libraries("stable", "cuda")
+    x, w = gpu.random(int8, 520, 256, 256, 64).movedim(-1, 1), channels_last(gpu.random(int8, 64, 64, 2, 1))
     scale = torch.full((64,), 2**-10, device="cuda")
     result = gpu.conv.conv2d_int8(x, w, scale)
     expected = (functional.conv2d(x[[0, -1]].cpu().double(), w.cpu().double()) / 1024).round().clamp(0, 127)
@@ -257,8 +266,8 @@ def test_an_image_tensor_of_more_than_2_to_the_31_elements(family):
 def test_nan_stays_within_its_group_and_its_window(on_each):
     for channels, groups in [(48, 2), (3, 1), (16, 16)]:
         x, w = (
-            last(on_each.whole(float16, 1, channels, 16, 16)),
-            last(on_each.whole(float16, 16, channels // groups, 3, 3)),
+            channels_last(on_each.whole(float16, 1, channels, 16, 16)),
+            channels_last(on_each.whole(float16, 16, channels // groups, 3, 3)),
         )
         x[0, -1, 4, 4] = float("nan")
         assert on_each.conv.conv2d(x, w, groups=groups).isnan().sum() == 9 * 16 // groups

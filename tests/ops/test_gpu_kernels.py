@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 from opforge._reference.inputs import with_layout
-from support import ROOT, Bench, kernels_run_by, run_python
+from support import ROOT, Libraries, kernels_run_by, run_python
 from torch import bfloat16, float8_e4m3fn, float16, float32, int8, int32, uint8
 
 pytestmark = pytest.mark.gpu
@@ -28,7 +28,7 @@ INSTANCES = {"sm90": {"128, 256", "192, 192"}, "sm80": {"128, 128", "64, 128"}, 
 
 @pytest.fixture
 def gpu():
-    return Bench("stable", "cuda")
+    return Libraries("stable", "cuda")
 
 
 def test_forcing_a_family_runs_all_of_its_instances_and_no_other(gpu, family):

@@ -212,8 +212,8 @@ def test_flops_are_counted_as_pytorchs_are(on):
 def test_the_counter_may_be_imported_after_the_ops():
     code = """
 import sys, torch
-from support import Bench
-gemm = Bench("stable", "cpu").mylib.gemm
+from support import Libraries
+gemm = Libraries("stable", "cpu").mylib.gemm
 assert "torch.utils.flop_counter" not in sys.modules and "torch.distributed.tensor" not in sys.modules
 from torch.utils.flop_counter import FlopCounterMode
 with FlopCounterMode(display=False) as counter:

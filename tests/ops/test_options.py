@@ -3,7 +3,7 @@
 import opforge
 import pytest
 import torch
-from support import kernels_run_by, last
+from support import channels_last, kernels_run_by
 from torch import bfloat16, float8_e4m3fn, float16, float32
 
 INVARIANT = """
@@ -100,7 +100,10 @@ def test_so_has_a_row_of_a_pair_a_group_a_list_or_a_depthwise_filter(on_each, n,
 @pytest.mark.parametrize("size", [3, 20])
 def test_so_has_an_image_of_few_channels(on, size):
     ops, count = opforge.load_inline("invariant", INVARIANT), 600 if on.device == "cuda" else 30
-    images, filters = last(on.random(float16, count, 32, size, size)), last(on.random(float16, 24, 32, 3, 3))
+    images, filters = (
+        channels_last(on.random(float16, count, 32, size, size)),
+        channels_last(on.random(float16, 24, 32, 3, 3)),
+    )
     shift = on.random(float32, count, 24, 1, 1)
     assert_rows_are_alike(lambda x, shift: ops.conv(x, filters, shift), count, images, shift)
 

@@ -7,7 +7,7 @@ import torch
 from opforge._generator import Description
 from opforge._loader import load_description
 from opforge._reference.awkward import awkward_calls
-from support import DEFINITIONS, Bench, check_replay, kernels_run_by
+from support import DEFINITIONS, Libraries, check_replay, kernels_run_by
 from torch import bfloat16, float16, int8, int32
 from torch.nn import functional
 
@@ -53,7 +53,7 @@ def on_cpu(tensor):
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", DEFINITIONS)
 def test_every_op_follows_its_tensors_to_new_addresses(library):
-    ops = getattr(Bench("stable", "cuda"), library)
+    ops = getattr(Libraries("stable", "cuda"), library)
     for definition in DEFINITIONS[library]:
         for arguments in awkward_calls(definition, next(iter(definition.variants())), "cuda"):
             check_replay(getattr(ops, definition.name), **arguments)

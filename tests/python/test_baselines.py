@@ -45,6 +45,7 @@ def silu_of_halves(y):
 
 
 EXPECTED = {
+    "dense.linear_gelu": lambda x, w, bias, residual: functional.gelu(functional.linear(x, w, bias)) + residual,
     "experts.experts": by_expert,
     "experts.routed_swiglu": lambda x, tokens, w, offs: silu_of_halves(by_expert(x[tokens], w.mT, offs)),
     "experts.gemm_list": lambda a, b, c: [each[0] @ each[1] + each[2] for each in zip(a, b, c, strict=True)],

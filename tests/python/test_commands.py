@@ -94,6 +94,14 @@ def test_generate_removes_only_its_own_stale_files(tmp_path):
         "twice_kernel.cu",
     ]
     assert "another library's project" in opforge("generate", MYLIB, "-o", project, status=1).stderr
+    (project / ".opforge-files").write_text("hello")
+    assert ".opforge-files is damaged" in opforge("generate", description, "-o", project, status=1).stderr
+
+
+def test_generate_refuses_a_package_that_python_would_shadow(tmp_path):
+    description = tmp_path / "json.op"
+    description.write_bytes(MYLIB.read_bytes())
+    assert "gives Python's own module" in opforge("generate", description, "-o", tmp_path / "out", status=1).stderr
 
 
 def test_generate_into_a_file_is_an_error(tmp_path):

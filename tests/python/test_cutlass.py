@@ -196,6 +196,9 @@ def test_a_setup_py_of_the_users_own_is_kept(tmp_path, monkeypatch):
         ("plan.math_operation = cutlass.MathOperation.xor_popc", "only multiplies and adds"),
         ("plan.run(visitor_args={})", "no epilogue visitor"),
         ("cutlass.epilogue.trace", "no cutlass.epilogue.trace"),
+        ("cutlass.op.Syrk", "no cutlass.op.Syrk"),
+        ("cutlass.swizzle.Spiral", "no cutlass.swizzle.Spiral"),
+        ("cutlass.emit.jax", "no cutlass.emit.jax"),
         ("cutlass.Tensor", "no cutlass.Tensor"),
     ],
 )

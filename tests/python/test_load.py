@@ -29,6 +29,16 @@ def test_the_body_last_loaded_runs_and_a_changed_schema_is_refused():
     assert op(x).item() == 2
 
 
+def test_an_op_that_was_dropped_says_so_until_it_is_back():
+    text, x = SCALED.format(factor=2, dtype="float32"), torch.ones(1)
+    for _ in range(2):
+        op = opforge.load_inline("dropping", text).scaled
+        assert op(x).item() == 2
+        opforge.load_inline("dropping", text.replace("scaled", "renamed"))
+        with pytest.raises(RuntimeError, match="dropping::scaled is not in the description that was loaded last"):
+            op(x)
+
+
 def test_a_compiled_backward_follows_a_swap():
     compiled = torch.compile(lambda x: torch.ops.recompiled.scaled(x), backend="aot_eager")
     for factor in (2, 3):

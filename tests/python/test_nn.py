@@ -8,6 +8,7 @@ from unittest import mock
 import opforge
 import pytest
 import torch
+from support import refused
 from torch import bfloat16, float8_e4m3fn, float16, float32, int8, nn
 
 STORED = Path(__file__).with_name("stored")
@@ -191,6 +192,42 @@ def test_a_state_dict_of_another_kind_is_refused():
     newer._metadata["3"]["version"] = 2
     with pytest.raises(RuntimeError, match="saved by a newer opforge"):
         model.load_state_dict(newer)
+
+
+@pytest.mark.parametrize("input_range", [None, 4.0])
+@torch.no_grad()
+def test_a_refused_state_dict_leaves_a_convolution_as_it_was(input_range):
+    x, layer = torch.randn(2, 3, 8, 8), opforge.nn.Conv2d.from_float(nn.Conv2d(3, 4, 3), input_range)
+    before = layer(x)
+    for other_range in (None, 9.0):
+        newer = opforge.nn.Conv2d.from_float(nn.Conv2d(3, 4, 3), other_range).state_dict()
+        newer._metadata[""]["version"] = 2
+        larger = opforge.nn.Conv2d.from_float(nn.Conv2d(5, 6, 3), other_range).state_dict()
+        for state, message in ((newer, "newer opforge"), (larger, "size mismatch")):
+            with pytest.raises(RuntimeError, match=message):
+                layer.load_state_dict(state)
+            assert torch.equal(layer(x), before)
+
+
+def test_a_fixed_scale_is_loaded_in_place():
+    layer, other = (opforge.nn.Conv2d.from_float(nn.Conv2d(3, 4, 3), each) for each in (4.0, 9.0))
+    scale = layer.input_scale
+    layer.load_state_dict(other.state_dict())
+    assert torch.equal(scale, other.input_scale)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 8, 8), (8, 8)], ids=str)
+def test_conv2d_names_a_wrong_input_eagerly_and_compiled(shape):
+    layer = opforge.nn.Conv2d.from_float(nn.Conv2d(3, 4, 3), 4.0)
+    for run in (layer, torch.compile(layer, backend="eager")):
+        with refused(f"the input must be [N, 3, H, W] or [3, H, W], got {list(shape)}"):
+            run(torch.ones(shape))
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+def test_a_layer_with_no_inputs_is_named():
+    with pytest.raises(ValueError, match="head: a layer with no inputs"):
+        opforge.nn.convert(nn.ModuleDict({"head": nn.Linear(0, 4)}))
 
 
 @pytest.mark.parametrize("name", ["int8", "float8_e4m3fn"])

@@ -5,7 +5,6 @@ import torch
 from opforge._reference import oracle
 from opforge._reference.awkward import awkward_calls
 from opforge._reference.description import match, read_definitions
-from opforge._reference.eager import eager_function
 from opforge._reference.intervals import convert
 from torch.nn import functional
 
@@ -70,11 +69,6 @@ def test_integers_have_no_tolerance():
 def test_its_rounding_is_pytorchs_within_range(dtype):
     values = torch.randn(100000) * 10.0 ** torch.randint(-9, 2, (100000,))
     assert torch.equal(convert(values.double(), dtype), values.to(dtype).double())
-
-
-def test_the_eager_baseline_computes_the_body():
-    x, w = torch.randn(4, 8), torch.randn(5, 8)
-    assert torch.equal(eager_function(match(DEFINITIONS, "layer", x, w))(x=x, w=w), functional.gelu(x @ w.T))
 
 
 def test_a_large_weight_of_fixed_size_still_meets_many_rows():

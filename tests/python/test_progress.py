@@ -7,7 +7,7 @@ import struct
 import sys
 import termios
 
-from opforge._jobs import show_progress
+from opforge._progress import show_progress
 
 
 def test_a_long_line_fits_the_terminal_and_keeps_its_count(monkeypatch):

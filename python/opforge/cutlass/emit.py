@@ -10,7 +10,7 @@ from .. import _generator
 from .._loader import load_description
 from .._toolchain import default_binding
 from . import _entry
-from ._operation import Operation
+from ._operation import Operation, refuse_name
 
 _OWNER = "opforge.cutlass"  # scripts emit one module after another into the same directory
 
@@ -46,3 +46,7 @@ def _add_run(package: Path, name: str, kind: str) -> None:
         )
     with open(package / "__init__.pyi", "a") as file:
         file.write("\n\nfrom typing import Any as _Any\n\ndef run(*positional: _Any, **named: _Any) -> _Any: ...\n")
+
+
+def __getattr__(name: str) -> Any:
+    refuse_name(f"cutlass.emit.{name}")

@@ -37,7 +37,7 @@ class Linear(QuantisedModule):
     def forward(self, input: Tensor) -> Tensor:
         x, dtype = input.detach(), self.weight.dtype
         if torch.compiler.is_compiling():
-            scale = x.abs().amax(-1, keepdim=True).float().clamp(min=LEAST_RANGE) / LARGEST[dtype]
+            scale = _scale_over(x, -1, dtype)
             narrow = to_eight_bits(x.float() * (1 / scale), dtype)
         else:
             narrow, scale = torch.ops.opforge_nn.quantise_rows(x, LARGEST[dtype], out_dtype=dtype)
@@ -100,13 +100,14 @@ class Conv2d(QuantisedModule):
         return made
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.dim() not in (3, 4) or input.shape[-3] != self.in_channels:  # one channel would broadcast
+            expected = f"[N, {self.in_channels}, H, W] or [{self.in_channels}, H, W]"
+            raise RuntimeError(f"opforge.nn.Conv2d: the input must be {expected}, got {list(input.shape)}")
         if input.dim() == 3:
             return self.forward(input[None])[0]
         x = input.detach()
         if self.input_scale is None:
-            scale = by_image = (
-                x.abs().amax((1, 2, 3), keepdim=True).float().clamp(min=LEAST_RANGE) / LARGEST[torch.int8]
-            )
+            scale = by_image = _scale_over(x, (1, 2, 3), torch.int8)
         else:
             scale, by_image = self.input_scale.view(1, -1, 1, 1), None
         if torch.compiler.is_compiling():
@@ -136,15 +137,23 @@ class Conv2d(QuantisedModule):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
         """What was saved decides whether the input's scale is fixed."""
-        if f"{prefix}weight" in state and state[f"{prefix}weight"].dtype == torch.int8:
-            self.input_scale = self.weight_scale.new_ones(self.in_channels) if f"{prefix}input_scale" in state else None
+        errors: list[str] = rest[-1]
+        own_scale, earlier_errors, is_fixed = self.input_scale, len(errors), f"{prefix}input_scale" in state
+        if f"{prefix}weight" in state and is_fixed != (own_scale is not None):
+            self.input_scale = self.weight_scale.new_ones(self.in_channels) if is_fixed else None
         super()._load_from_state_dict(state, prefix, metadata, *rest)
+        if len(errors) > earlier_errors:
+            self.input_scale = own_scale
 
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation", "groups")
         return ", ".join(
             [f"{self.in_channels}, {self.out_channels}", *(f"{name}={getattr(self, name)}" for name in names)]
         )
+
+
+def _scale_over(x: Tensor, dims: int | tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return x.abs().amax(dims, keepdim=True).float().clamp(min=LEAST_RANGE) / LARGEST[dtype]
 
 
 def _as_pair(value: _Pair) -> tuple[int, ...]:

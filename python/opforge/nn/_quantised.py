@@ -28,7 +28,10 @@ def check_dtype(dtype: torch.dtype) -> None:
 
 def to_eight_bits(scaled: Tensor, dtype: torch.dtype) -> Tensor:
     """As the ops convert."""
-    return scaled.round().clamp(-128, 127).to(dtype) if dtype == torch.int8 else scaled.clamp(-448, 448).to(dtype)
+    largest = LARGEST[dtype]
+    return (scaled.round().clamp(-largest - 1, largest) if dtype == torch.int8 else scaled.clamp(-largest, largest)).to(
+        dtype
+    )
 
 
 class QuantisedModule(torch.nn.Module):
@@ -53,6 +56,8 @@ class QuantisedModule(torch.nn.Module):
     def _take_values(self, weight: Tensor, bias: Tensor | None) -> None:
         if not weight.is_meta and not weight.isfinite().all():
             raise ValueError("a weight that holds NaN or infinity cannot be quantised")
+        if 0 in weight.shape[1:]:
+            raise ValueError("a layer with no inputs cannot be quantised")
         wide = weight.float()
         self.weight_scale.copy_(wide.abs().flatten(1).amax(1).clamp(min=LEAST_RANGE**2) / LARGEST[self.weight.dtype])
         self.weight.copy_(to_eight_bits(wide / self.weight_scale.view(-1, *[1] * (wide.dim() - 1)), self.weight.dtype))
