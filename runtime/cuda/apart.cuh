@@ -3,6 +3,7 @@
 
 #include "dot_gemm.cuh"
 #include "entry.cuh"
+#include "simt_gemm.cuh"
 #include "sm80_gemm.cuh"
 #include "sm90_gemm.cuh"
 #include "thin_gemm.cuh"
