@@ -12,13 +12,15 @@ namespace opforge OPFORGE_HIDDEN {
 
 class RecordedLaunch {
  public:
-  explicit RecordedLaunch(std::string_view bytes) : arguments_(bytes) {}
+  RecordedLaunch(const void* kernel, std::string_view bytes) : kernel_(kernel), arguments_(bytes) {}
   virtual ~RecordedLaunch() = default;
 
+  bool is_of(const void* kernel) const { return kernel == kernel_; }
   RelocatableArguments& arguments() { return arguments_; }
   virtual void repeat(const Addresses& addresses, GpuContext& context) = 0;  // on that context's stream
 
  private:
+  const void* kernel_;
   RelocatableArguments arguments_;
 };
 
@@ -49,9 +51,13 @@ class Recording {
     return bit_cast<void*>(disguise(addresses_[number], number));
   }
 
-  void note_rehearsed_launch(std::string_view arguments) {
-    launches_.at(rehearsed_launches_++)->arguments().find_addresses(arguments, addresses_);
+  // A plan that comes out otherwise has depended on an address, and is never replayed.
+  void note_rehearsed_launch(const void* kernel, std::string_view arguments) {
+    is_whole_ = is_whole_ && rehearsed_launches_ < launches_.size() && launches_[rehearsed_launches_]->is_of(kernel);
+    if (is_whole_) launches_[rehearsed_launches_++]->arguments().find_addresses(arguments, addresses_);
   }
+
+  void end_rehearsal() { is_whole_ = is_whole_ && rehearsed_launches_ == launches_.size(); }
 
   void replay(Addresses addresses, GpuContext& context) {
     if (workspace_bytes_ > 0) addresses.push_back(bit_cast<uint64_t>(context.workspace(workspace_bytes_)));
@@ -66,7 +72,7 @@ class Recording {
   size_t workspace_bytes_ = 0;
   std::vector<std::unique_ptr<RecordedLaunch>> launches_;
   size_t rehearsed_launches_ = 0;
-  bool is_whole_ = true;  // one workspace at most, and few launches
+  bool is_whole_ = true;  // one workspace at most, and few launches, all rehearsed
   bool is_rehearsing_ = false;
 };
 
@@ -87,6 +93,7 @@ class ReplayMemory {
     if (recording->is_whole()) {
       recording->start_rehearsal();
       work(DisguisedValues(values).get(), recording.get());
+      recording->end_rehearsal();
     }
     slot.recording = std::move(recording);
   }

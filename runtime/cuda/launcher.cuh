@@ -81,7 +81,7 @@ class LoadedKernel {
 class RuntimeLaunch final : public RecordedLaunch {
  public:
   RuntimeLaunch(LoadedKernel& kernel, const KernelStart& launch, std::string_view arguments)
-      : RecordedLaunch(arguments), kernel_(kernel), launch_(launch) {}
+      : RecordedLaunch(&kernel, arguments), kernel_(kernel), launch_(launch) {}
 
   void repeat(const Addresses& addresses, GpuContext& context) override {
     const Selection selection = select_device(context.device());
@@ -129,7 +129,7 @@ class RuntimeLauncher {
  private:
   void start(LoadedKernel& kernel, const KernelStart& launch, std::string_view arguments) const {
     Recording* recording = context_.recording();
-    if (recording != nullptr && recording->is_rehearsing()) return recording->note_rehearsed_launch(arguments);
+    if (recording != nullptr && recording->is_rehearsing()) return recording->note_rehearsed_launch(&kernel, arguments);
     kernel.start(launch, arguments.data(), selection_, context_.stream());
     if (recording != nullptr) recording->note_launch(std::make_unique<RuntimeLaunch>(kernel, launch, arguments));
   }

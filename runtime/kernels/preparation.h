@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../core/group_schedule.h"
+#include "../core/panels.h"
 #include "bounds.h"
 
 namespace opforge OPFORGE_HIDDEN {

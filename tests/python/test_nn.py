@@ -202,8 +202,10 @@ def test_a_refused_state_dict_leaves_a_convolution_as_it_was(input_range):
     for other_range in (None, 9.0):
         newer = opforge.nn.Conv2d.from_float(nn.Conv2d(3, 4, 3), other_range).state_dict()
         newer._metadata[""]["version"] = 2
-        larger = opforge.nn.Conv2d.from_float(nn.Conv2d(5, 6, 3), other_range).state_dict()
-        for state, message in ((newer, "newer opforge"), (larger, "size mismatch")):
+        others = [nn.Conv2d(5, 4, 3), nn.Conv2d(3, 6, 3), nn.Conv2d(3, 4, 1), nn.Conv2d(3, 4, 3)]
+        misfits = [opforge.nn.Conv2d.from_float(each, other_range).state_dict() for each in others]
+        misfits[-1]["bias"] = torch.zeros(5)
+        for state, message in ((newer, "newer opforge"), *((each, "size mismatch") for each in misfits)):
             with pytest.raises(RuntimeError, match=message):
                 layer.load_state_dict(state)
             assert torch.equal(layer(x), before)

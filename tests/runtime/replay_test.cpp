@@ -31,7 +31,8 @@ class Context final : public GpuContext {
 
 class Reader final : public RecordedLaunch {
  public:
-  Reader(std::string& log, std::string_view arguments) : RecordedLaunch(arguments), log_(log) {}
+  Reader(std::string& log, const void* kernel, std::string_view arguments)
+      : RecordedLaunch(kernel, arguments), log_(log) {}
 
   void repeat(const Addresses& addresses, GpuContext& /*context*/) override {
     arguments().relocate(addresses, [](void* /*map*/, uint64_t /*address*/) { FAIL("there is no map"); });
@@ -50,6 +51,7 @@ struct Caller {
   ReplayMemory memory;
   Context context;
   std::string log;
+  std::optional<std::string> rehearsed_steps;  // if they differ
 
   Caller() { place(0, 1, 2); }
 
@@ -68,11 +70,12 @@ struct Caller {
         if (!recording.is_rehearsing()) recording.note_workspace(8, context.workspace(8));
         continue;
       }
+      const void* kernel = blocks[step == 'a' ? 0 : 1];
       const void* tensor = step == 'a' ? values.arguments[1].tensor.data : values.results[0].data;
       const auto address = bit_cast<uint64_t>(step == 'w' ? workspace : tensor);
       const std::string_view bytes(reinterpret_cast<const char*>(&address), sizeof(address));
-      recording.is_rehearsing() ? recording.note_rehearsed_launch(bytes)
-                                : recording.note_launch(std::make_unique<Reader>(log, bytes));
+      recording.is_rehearsing() ? recording.note_rehearsed_launch(kernel, bytes)
+                                : recording.note_launch(std::make_unique<Reader>(log, kernel, bytes));
     }
   }
 
@@ -85,7 +88,8 @@ struct Caller {
     log.clear();
     const auto work = [&](const CallValues& planned, Recording* recording) {
       log = "planned";
-      if (recording != nullptr) record(steps, planned, *recording);
+      if (recording != nullptr)
+        record(recording->is_rehearsing() ? rehearsed_steps.value_or(steps) : steps, planned, *recording);
     };
     const auto replay = [&](Recording& recording) { recording.replay(key.addresses(), context); };
     memory.run(key, values, replay, work);
@@ -129,6 +133,14 @@ TEST_CASE("a call is not replayed in part", "[runtime]") {
   caller.call(4, "a!");
   CHECK_THROWS(caller.call(4, "a!"));
   CHECK(caller.call(4, "ar") == "planned");
+}
+
+TEST_CASE("a call whose rehearsal goes another way is not replayed", "[runtime]") {
+  for (const char* steps : {"a", "ara", "aa"}) {
+    Caller caller;
+    caller.rehearsed_steps = steps;
+    CHECK(caller.call_thrice(1, "ar") == "planned");
+  }
 }
 
 TEST_CASE("a key tells apart whatever differs in an argument, but for where it lies", "[runtime]") {

@@ -1,7 +1,5 @@
 """The layers. Under torch.compile they quantise their input in plain PyTorch, which fuses into whatever made it."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -135,15 +133,13 @@ class Conv2d(QuantisedModule):
             )
         return tuple(total // 2 for total in totals)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
+    def _shapes_to_load(self) -> dict[str, tuple[int, ...]]:
+        return super()._shapes_to_load() | {"input_scale": (self.in_channels,)}
+
+    def _prepare_to_load(self, stored: dict[str, Tensor]) -> None:
         """What was saved decides whether the input's scale is fixed."""
-        errors: list[str] = rest[-1]
-        own_scale, earlier_errors, is_fixed = self.input_scale, len(errors), f"{prefix}input_scale" in state
-        if f"{prefix}weight" in state and is_fixed != (own_scale is not None):
-            self.input_scale = self.weight_scale.new_ones(self.in_channels) if is_fixed else None
-        super()._load_from_state_dict(state, prefix, metadata, *rest)
-        if len(errors) > earlier_errors:
-            self.input_scale = own_scale
+        if "weight" in stored and ("input_scale" in stored) != (self.input_scale is not None):
+            self.input_scale = self.weight_scale.new_ones(self.in_channels) if "input_scale" in stored else None
 
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation", "groups")

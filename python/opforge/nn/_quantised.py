@@ -75,17 +75,33 @@ class QuantisedModule(torch.nn.Module):
         return super()._apply(keeping_dtype, recurse)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
+        """All or nothing: a weight is of no use with another's scales."""
         errors: list[str] = rest[-1]
-        stored = state.get(f"{prefix}weight", self.weight)
+        shapes = self._shapes_to_load()
+        stored = {name: state[prefix + name] for name in shapes if prefix + name in state}
+        misfits = [name for name, value in stored.items() if getattr(value, "shape", None) != shapes[name]]
         if (metadata.get("version") or 1) > self._version:
             errors.append(f"{prefix}weight was saved by a newer opforge; upgrade it")
-        elif stored.dtype != self.weight.dtype:  # PyTorch would cast it without a word
+        elif misfits:
+            errors.extend(
+                f"size mismatch for {prefix}{name}: expected {list(shapes[name])}, "
+                f"got {list(stored[name].shape) if isinstance(stored[name], Tensor) else type(stored[name]).__name__}"
+                for name in misfits
+            )
+        elif (dtype := stored.get("weight", self.weight).dtype) != self.weight.dtype:  # PyTorch would cast it silently
             errors.append(
-                f"{prefix}weight must be {self.weight.dtype}, got {stored.dtype}; "
+                f"{prefix}weight must be {self.weight.dtype}, got {dtype}; "
                 "load float weights before converting, and quantised ones into a model converted the same way"
             )
         else:
+            self._prepare_to_load(stored)
             super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+    def _shapes_to_load(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(buffer.shape) for name, buffer in self._buffers.items() if buffer is not None}
+
+    def _prepare_to_load(self, stored: dict[str, Tensor]) -> None:
+        """For a layer whose buffers depend on what was saved."""
 
     def _result_dtype(self, x: Tensor) -> torch.dtype:
         return (
