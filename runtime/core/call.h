@@ -131,7 +131,7 @@ class CallOn {
   template <typename Epilogue>
   CallKey key_of(const Epilogue& epilogue, double pad_value, const CallValues& values) const {
     CallKey key;
-    key.add(bit_cast<int64_t>(match_.tuning));
+    key.add(reinterpret_cast<intptr_t>(match_.tuning));
     key.add(device_);
     key.add(bit_cast<int64_t>(pad_value));
     if constexpr (!std::is_empty_v<Epilogue>) key.add_object(epilogue);

@@ -1,9 +1,13 @@
 """opforge.load: its errors, its architectures, and loading again."""
 
+import inspect
+import sys
+
 import opforge
 import pytest
 import torch
 from opforge import _jobs
+from opforge._toolchain import TORCH_RELEASE
 from support import ROOT, run_python
 
 SCALED = """
@@ -16,6 +20,20 @@ def test_load_returns_the_operators_and_reuses_its_build(monkeypatch):
     library = opforge.load(ROOT / "ops" / "mylib.op")
     monkeypatch.setattr(_jobs, "run_jobs", None)
     assert opforge.load(str(ROOT / "ops" / "mylib.op")).gemm is library.gemm is torch.ops.mylib.gemm
+
+
+@pytest.mark.skipif(TORCH_RELEASE > (2, 11), reason="later releases keep their own way")
+def test_a_call_enters_no_python_and_the_op_is_still_pytorchs():
+    op, x, entered = opforge.load_inline("direct", SCALED.format(factor=2, dtype="float32")).scaled, torch.ones(1), []
+    with torch.inference_mode():
+        sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_name) if event == "call" else None)
+        result = op(x=x)
+        sys.setprofile(None)
+    assert (result.item(), entered) == (2, [])
+    assert isinstance(op, type(torch.ops.aten.mm))
+    assert op is torch.ops.direct.scaled
+    assert list(inspect.signature(op).parameters) == ["args", "kwargs"]
+    assert torch.compile(op, backend="eager", fullgraph=True)(x).item() == 2
 
 
 def test_the_body_last_loaded_runs_and_a_changed_schema_is_refused():

@@ -12,6 +12,7 @@ import torch
 from .autocast import autocast_kernel
 from .autograd import FindOps, autograd_kernel
 from .batching import batching_rule
+from .calling import call_directly
 from .flops import register_flops
 from .imports import when_imported
 from .model import Match, Op
@@ -24,6 +25,7 @@ class Registrations:
     def __init__(self, ops: Sequence[Op], find_derived: FindOps | None) -> None:
         self._library: Any = torch.library.Library(ops[0].name.partition("::")[0], "FRAGMENT")  # type: ignore[no-untyped-call]
         for op in ops:
+            call_directly(op.overload.overloadpacket)
             torch.library.register_fake(op.name, _fake_kernel(op), lib=self._library)
             if hasattr(torch.library, "register_vmap"):
                 torch.library.register_vmap(op.name, batching_rule(op), lib=self._library)
