@@ -63,7 +63,7 @@ def find_toolkit(torch_cuda: str | None = None) -> CudaToolkit:
     major = int(torch_cuda.split(".")[0]) if torch_cuda else None
     remedy = f"point {_home_variable()} at a CUDA {major or '12 or 13'} toolkit"
     if major != 12:  # PyPI has no nvcc for it
-        remedy += ", or unset it and install torch together with opforge's extra [cuda], which has nvcc"
+        remedy += ", or unset it and run pip install torch '.[cuda]' in opforge's source"
     faults = []
     for nvcc in _nvcc_candidates():
         try:

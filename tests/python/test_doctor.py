@@ -26,7 +26,7 @@ def pretend_nvcc(path, release):
 
 
 def test_pypi_serves_where_no_system_toolkit_fits(tmp_path, no_toolkit):
-    with pytest.raises(BuildError, match=r"none was found; point CUDA_HOME at a CUDA 13 .* 'opforge\[cuda\]'"):
+    with pytest.raises(BuildError, match=r"none was found; point CUDA_HOME at a CUDA 13 .* torch '\.\[cuda\]'"):
         _compilers.find_toolkit("13.0")
     system = pretend_nvcc(tmp_path / "bin" / "nvcc", "12.4")
     with pytest.raises(BuildError, match=r"nvcc is from CUDA 12\.4, but this PyTorch has CUDA 13\.0; point CUDA_HOME"):
