@@ -29,9 +29,9 @@ def check_dtype(dtype: torch.dtype) -> None:
 def to_eight_bits(scaled: Tensor, dtype: torch.dtype) -> Tensor:
     """As the ops convert."""
     largest = LARGEST[dtype]
-    return (scaled.round().clamp(-largest - 1, largest) if dtype == torch.int8 else scaled.clamp(-largest, largest)).to(
-        dtype
-    )
+    if dtype == torch.int8:
+        return scaled.round().clamp(-largest - 1, largest).to(dtype)
+    return scaled.clamp(-largest, largest).to(dtype)
 
 
 class QuantisedModule(torch.nn.Module):
