@@ -76,13 +76,13 @@ OPFORGE_DEVICE void multiply_step(Accumulator (&sums)[kSums], const Arguments<Ep
   using Product = typename Epilogue::Product;
   constexpr bool kMayTransposeB = kReadsTransposed<Product>;
   constexpr bool kAlwaysTransposesA = Product::kSumsPositions;
-  constexpr bool kChoosesForA = kMayTransposeB && kMayTransposeA<Product>;
-  const bool chose_transposed_a = kChoosesForA && arguments.a.transposed;
+  const bool chose_transposed_a = kMayTransposeA<Product> && arguments.a.transposed;
   if (kMayTransposeB && arguments.b[0].transposed) {
-    if (chose_transposed_a) return multiply_as<Tile, Product, kChoosesForA, kMayTransposeB>(sums, stage, corner);
+    if (chose_transposed_a)
+      return multiply_as<Tile, Product, kMayTransposeA<Product>, kMayTransposeB>(sums, stage, corner);
     return multiply_as<Tile, Product, kAlwaysTransposesA, kMayTransposeB>(sums, stage, corner);
   }
-  if (chose_transposed_a) return multiply_as<Tile, Product, kChoosesForA, false>(sums, stage, corner);
+  if (chose_transposed_a) return multiply_as<Tile, Product, kMayTransposeA<Product>, false>(sums, stage, corner);
   multiply_as<Tile, Product, kAlwaysTransposesA, false>(sums, stage, corner);
 }
 

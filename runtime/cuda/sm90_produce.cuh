@@ -74,8 +74,7 @@ OPFORGE_DEVICE void produce_a(TileWalk<Epilogue>& walk, Ring ring) {
       if (arguments.a.is_flat) return load_image<Tile, true>(arguments, work, ring);
       load_image<Tile, false>(arguments, work, ring);
     } else {
-      constexpr bool kMayTranspose = kReadsTransposed<Product> && kMayTransposeA<Product>;
-      load_matrix<MatrixLoader, kMayTranspose>(arguments, arguments.a, work, ring, 0, work.row);
+      load_matrix<MatrixLoader, kMayTransposeA<Product>>(arguments, arguments.a, work, ring, 0, work.row);
     }
   });
 }
