@@ -11,8 +11,8 @@ from . import _targets
 from ._compilers import CudaToolkit, HostCompiler, find_host_compiler, find_toolkit
 from ._errors import BuildError
 from ._generator import Binding
+from ._support.release import TORCH_RELEASE
 
-TORCH_RELEASE = tuple(int(part) for part in torch.__version__.split(".")[:2])
 _TORCH_ROOT = Path(torch.__file__).parent
 
 

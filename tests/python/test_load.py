@@ -7,7 +7,7 @@ import opforge
 import pytest
 import torch
 from opforge import _jobs
-from opforge._toolchain import TORCH_RELEASE
+from opforge._support.release import TORCH_RELEASE
 from support import ROOT, run_python
 
 SCALED = """

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from .release import TORCH_RELEASE
+
 # Up to this release, that frame does nothing for an op without a TorchBind argument. A later one's may do more.
 _LAST_KNOWN_RELEASE = (2, 11)
 
@@ -16,6 +18,5 @@ class _DirectPacket(torch._ops.OpOverloadPacket):
 
 
 def call_directly(packet: Any) -> None:
-    release = tuple(int(part) for part in torch.__version__.split(".")[:2])
-    if release <= _LAST_KNOWN_RELEASE:
+    if TORCH_RELEASE <= _LAST_KNOWN_RELEASE:
         packet.__class__ = _DirectPacket
