@@ -72,6 +72,18 @@ assert x.grad.unique().item() == 12
         assert not [line for line in symbols.splitlines() if line.split(maxsplit=2)[2].startswith("opforge::")]
 
 
+def test_a_native_build_without_a_gpu_is_for_the_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    code = """
+import os, runpy, sys, setuptools
+setuptools.setup = lambda ext_modules, **_: print(*(name for each in ext_modules for name in each.sources))
+os.chdir(sys.argv[1])
+runpy.run_path("setup.py")
+"""
+    done = run_python(code, plain_project(tmp_path, "stable"), TORCH_CUDA_ARCH_LIST="native")
+    assert done.stdout.split() == ["plain.cpp"]
+
+
 def test_installing_again_without_ninja_builds_again(tmp_path, monkeypatch):
     write_script(tmp_path / "ninja", "exit 1")
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
