@@ -28,7 +28,7 @@ class RecordedLaunch {
 // nothing is allocated or launched.
 class Recording {
  public:
-  explicit Recording(const CallKey& key) : key_(key), addresses_(key.addresses()) {}
+  explicit Recording(const CallKey& key) : key_(key) {}
 
   const CallKey& key() const { return key_; }
   bool is_whole() const { return is_whole_; }
@@ -37,7 +37,7 @@ class Recording {
   void note_workspace(size_t bytes, void* address) {
     is_whole_ = is_whole_ && workspace_bytes_ == 0;
     workspace_bytes_ = bytes;
-    if (is_whole_) addresses_.push_back(bit_cast<uint64_t>(address));
+    workspace_ = address;
   }
 
   void note_launch(std::unique_ptr<RecordedLaunch> launch) {
@@ -47,14 +47,16 @@ class Recording {
 
   void start_rehearsal() { is_rehearsing_ = true; }
   void* disguised_workspace() const {
-    const size_t number = addresses_.size() - 1;
-    return bit_cast<void*>(disguise(addresses_[number], number));
+    return bit_cast<void*>(disguise(bit_cast<uint64_t>(workspace_), key_.addresses().size()));
   }
 
   // A plan that comes out otherwise has depended on an address, and is never replayed.
   void note_rehearsed_launch(const void* kernel, std::string_view arguments) {
     is_whole_ = is_whole_ && rehearsed_launches_ < launches_.size() && launches_[rehearsed_launches_]->is_of(kernel);
-    if (is_whole_) launches_[rehearsed_launches_++]->arguments().find_addresses(arguments, addresses_);
+    if (!is_whole_) return;
+    Addresses addresses = key_.addresses();
+    if (workspace_bytes_ > 0) addresses.push_back(bit_cast<uint64_t>(workspace_));
+    launches_[rehearsed_launches_++]->arguments().find_addresses(arguments, addresses);
   }
 
   void end_rehearsal() { is_whole_ = is_whole_ && rehearsed_launches_ == launches_.size(); }
@@ -68,7 +70,7 @@ class Recording {
   static constexpr size_t kMostLaunches = 8;
 
   CallKey key_;
-  Addresses addresses_;
+  void* workspace_ = nullptr;
   size_t workspace_bytes_ = 0;
   std::vector<std::unique_ptr<RecordedLaunch>> launches_;
   size_t rehearsed_launches_ = 0;
@@ -78,6 +80,8 @@ class Recording {
 
 class ReplayMemory {
  public:
+  int64_t replays() const { return replays_; }
+
   // Calls `replay(recording)` if there is one, and else `work(values, recording to fill, or null)`.
   template <typename Replay, typename Work>
   void run(const CallKey& key, const CallValues& values, const Replay& replay, const Work& work) {
@@ -85,7 +89,10 @@ class ReplayMemory {
     // Recording takes time too, which a call that comes only once should not pay.
     const bool has_recurred = std::exchange(slot.latest_hash, key.hash()) == key.hash();
     const bool is_known = slot.recording != nullptr && slot.recording->key() == key;
-    if (is_known && slot.recording->is_whole()) return replay(*slot.recording);
+    if (is_known && slot.recording->is_whole()) {
+      ++replays_;
+      return replay(*slot.recording);
+    }
     if (is_known || !has_recurred) return work(values, nullptr);
 
     auto recording = std::make_unique<Recording>(key);
@@ -107,6 +114,7 @@ class ReplayMemory {
   };
 
   std::vector<Slot> slots_ = std::vector<Slot>(1 << kSlotBits);
+  int64_t replays_ = 0;
 };
 
 }  // namespace opforge

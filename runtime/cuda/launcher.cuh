@@ -110,14 +110,14 @@ CUresult sketch_map(CUtensorMap* map, CUtensorMapDataType /*type*/, cuuint32_t /
 
 class RuntimeLauncher {
  public:
-  explicit RuntimeLauncher(GpuContext& context)
-      : context_(context), selection_(select_device(context.device())), device_(*selection_.device) {
+  explicit RuntimeLauncher(GpuContext& context) : context_(context), selection_(select_device(context.device())) {
     if (context.recording() == nullptr || !context.recording()->is_rehearsing()) return;
-    device_.encode_tiled = sketch_map;
-    device_.encode_im2col = sketch_map;
+    sketching_device_ = *selection_.device;
+    sketching_device_->encode_tiled = sketch_map;
+    sketching_device_->encode_im2col = sketch_map;
   }
 
-  const Device& device() const { return device_; }
+  const Device& device() const { return sketching_device_ ? *sketching_device_ : *selection_.device; }
   GpuContext& context() const { return context_; }
 
   template <typename Kernel>
@@ -136,7 +136,7 @@ class RuntimeLauncher {
 
   GpuContext& context_;
   Selection selection_;
-  Device device_;
+  std::optional<Device> sketching_device_;  // in a rehearsal
 };
 
 template <typename Epilogue, typename Problem>

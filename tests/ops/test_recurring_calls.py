@@ -1,11 +1,12 @@
 """A call that comes again repeats its launches. Whatever differs from the last time must still count."""
 
+import ctypes
 import functools
 
 import pytest
 import torch
 from opforge._generator import Description
-from opforge._loader import load_description
+from opforge._loader import load_description, native_library
 from opforge._reference.awkward import awkward_calls
 from support import DEFINITIONS, Libraries, check_replay, kernels_run_by
 from torch import bfloat16, float16, int8, int32
@@ -54,9 +55,16 @@ def on_cpu(tensor):
 @pytest.mark.parametrize("library", DEFINITIONS)
 def test_every_op_follows_its_tensors_to_new_addresses(library):
     ops = getattr(Libraries("stable", "cuda"), library)
+    count_replays = ctypes.CFUNCTYPE(ctypes.c_int64)(("opforge_count_replays", native_library(library)))
     for definition in DEFINITIONS[library]:
+        replayed = []
         for arguments in awkward_calls(definition, next(iter(definition.variants())), "cuda"):
+            before = count_replays()
             check_replay(getattr(ops, definition.name), **arguments)
+            replayed.append(count_replays() > before)
+        if definition.written is None and not definition.lists():
+            # The others have too many launches or workspaces.
+            assert sum(replayed) > len(replayed) / 2, f"{definition.name} is seldom replayed: {replayed}"
 
 
 def test_one_tensor_as_two_operands_is_two_addresses(on):

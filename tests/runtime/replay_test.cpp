@@ -116,6 +116,7 @@ TEST_CASE("a call is replayed from its third time, and for no other key", "[runt
   CHECK(caller.call_thrice(1, "ar") == "01");
   for (int64_t other = 2; other < 5000; ++other) REQUIRE(caller.call(other, "r") == "planned");
   CHECK(caller.call(1, "ar") == "01");
+  CHECK(caller.memory.replays() == 2);
 }
 
 TEST_CASE("a replay follows its argument, its result and its workspace", "[runtime]") {
