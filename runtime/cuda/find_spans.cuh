@@ -17,6 +17,26 @@ OPFORGE_DEVICE int scan_warp(int value, const Combine& combine) {
   return value;
 }
 
+constexpr int kSpanWarps = kSpanThreads / kWarpSize;
+
+// Each thread gets the combination of `total` and the values of the threads before it, and all are added to `total`.
+// No value is negative. A barrier must come between two calls with the same `of_warps`.
+template <typename Combine>
+OPFORGE_DEVICE int scan_block(int value, int& total, int (&of_warps)[kSpanWarps], const Combine& combine) {
+  const int own_warp = warp_index();
+  const int through = scan_warp(value, combine);
+  const int shifted = __shfl_up_sync(~0U, through, 1);
+  if (lane_index() == kWarpSize - 1) of_warps[own_warp] = through;
+  __syncthreads();
+  int before = lane_index() == 0 ? 0 : shifted;
+#pragma unroll
+  for (int warp = 0; warp < kSpanWarps; ++warp) {
+    if (warp == own_warp) before = combine(total, before);
+    total = combine(total, of_warps[warp]);
+  }
+  return before;
+}
+
 template <typename Bits>
 OPFORGE_DEVICE void clear_row(const Matrix& result, int row, int columns) {
   for (int column = lane_index(); column < columns; column += kWarpSize) *result.at<Bits>({}, row, column) = 0;
@@ -34,41 +54,38 @@ OPFORGE_DEVICE void clear_rows(const SpanArguments& arguments, int first_row, in
   }
 }
 
-// Every warp reads all the offsets, a group to a lane, so none waits for another. They share out the writing.
+// Every block reads all the offsets, a group to a thread, so none waits for another. They share out the writing.
 template <bool kRaggedRows>
 OPFORGE_DEVICE void run(const FindSpans<kRaggedRows>& arguments) {
-  const int warps = gridDim.x * (kSpanThreads / kWarpSize);
-  const int warp = blockIdx.x * (kSpanThreads / kWarpSize) + warp_index();
-  const auto read = [&](int group) {
-    return group < arguments.groups ? arguments.offsets.end_within(group, arguments.length) : 0;
-  };
+  __shared__ int ends_of_warps[kSpanWarps];
+  [[maybe_unused]] __shared__ int tiles_of_warps[kSpanWarps];
+  const int thread = threadIdx.x;
+  const int block = blockIdx.x;
+  const int blocks = gridDim.x;
   await_previous_kernel();
 
   int covered = 0;
   int spans = 0;
-  int next = read(lane_index());
-  for (int group = lane_index(); group - lane_index() < arguments.groups; group += kWarpSize) {
-    const int offset = larger(next, covered);
-    next = read(group + kWarpSize);
-    const int end = scan_warp(offset, [](int a, int b) { return larger(a, b); });
-    const int end_before = __shfl_up_sync(~0U, end, 1);
-    const int first = lane_index() == 0 ? covered : end_before;
-    covered = __shfl_sync(~0U, end, kWarpSize - 1);
+  for (int group = thread; group - thread < arguments.groups; group += kSpanThreads) {
+    const int offset = group < arguments.groups ? arguments.offsets.end_within(group, arguments.length) : 0;
+    const int first = scan_block(offset, covered, ends_of_warps, [](int a, int b) { return larger(a, b); });
+    const int end = larger(first, offset);
     if constexpr (kRaggedRows) {
       const int tiles = ceil_div(end - first, arguments.heights.most);
-      const int spans_after = spans + scan_warp(tiles, [](int a, int b) { return a + b; });
-      for (int tile = warp; tile < tiles; tile += warps)
-        arguments.spans[spans_after - tiles + tile] = span_of_tiles(group, first, end, arguments.heights, tile);
-      spans = __shfl_sync(~0U, spans_after, kWarpSize - 1);
-    } else if (warp == 0 && group < arguments.groups) {
-      arguments.spans[group] = {group, first, end};
+      const int first_span = scan_block(tiles, spans, tiles_of_warps, [](int a, int b) { return a + b; });
+      for (int tile = block; tile < tiles; tile += blocks)
+        arguments.spans[first_span + tile] = span_of_tiles(group, first, end, arguments.heights, tile);
+    } else {
+      if (group < arguments.groups) arguments.spans[group] = {group, first, end};
+      __syncthreads();
     }
   }
   if constexpr (kRaggedRows) {
-    for (int span = spans + warp * kWarpSize + lane_index(); span < arguments.span_count; span += warps * kWarpSize)
+    for (int span = spans + block * kSpanThreads + thread; span < arguments.span_count; span += blocks * kSpanThreads)
       arguments.spans[span] = {};
-    if (warp == 0 && lane_index() == 0 && arguments.claims != nullptr) *arguments.claims = 0;
-    clear_rows(arguments, covered + warp, warps);
+    if (block == 0 && thread == 0 && arguments.claims != nullptr) *arguments.claims = 0;
+    if (covered < arguments.length)
+      clear_rows(arguments, covered + block * kSpanWarps + warp_index(), blocks * kSpanWarps);
   }
 }
 

@@ -82,6 +82,7 @@ for m, n, k, offsets in [
     (140, 40, 72, [2**30, 5]),
     *with_many_tiles((2500, 1032, 72, [2**30, 5])),
     (67, 35, 37, [-4, 50, 20, 60]),
+    (70, 8, 8, [group // 4 for group in range(300)]),
 ]:
     offs, groups = torch.tensor(offsets, dtype=int32).cuda(), len(offsets)
     x, w = random(bfloat16, m, k), random(bfloat16, groups, 2 * n, k)

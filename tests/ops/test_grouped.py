@@ -54,6 +54,18 @@ def test_groups_and_the_rows_past_them(on_each, offsets, ends):
         assert torch.equal(on_each.experts.experts_weight_grad(*map(with_layout, (x, grad), layouts), offs), expected)
 
 
+@pytest.mark.parametrize("groups", [33, 256, 257, 700])
+def test_an_offset_outlasts_many_smaller_ones(on_each, groups):
+    """The GPU reads offsets by the warp and by the block, so one that leaps ahead must hold across both."""
+    offs = 3 * torch.arange(1, groups + 1, dtype=int32, device=on_each.device)
+    offs[20::230] += 150
+    m = 3 * groups + 200
+    x, w, grad = (on_each.whole(bfloat16, *shape) for shape in [(m, 16), (groups, 16, 8), (m, 8)])
+    poison(on_each, m, 8)
+    on_each.check("experts.experts", x, w, offs)
+    on_each.check("experts.experts_weight_grad", x, grad, offs)
+
+
 def test_unused_rows_are_zero_whatever_the_epilogue(on_each):
     x, w = on_each.random(int8, 50, 32), on_each.random(int8, 2, 24, 32)
     scales = torch.full((50, 1), torch.nan, device=on_each.device), on_each.random(float32, 2, 24)
@@ -97,7 +109,7 @@ def test_the_offsets_are_checked_like_any_argument(on):
         on.fused.step_experts(w, on.random(int8, 3, 5), on.random(uint8, 5, 4), w[:, 0, 0], on.random(int32, 2))
 
 
-# Between them: every tile, clusters, several bands in a group, several waves, and more groups than a warp has lanes.
+# Between them: every tile, clusters, several bands in a group, several waves, and more groups than a block has threads.
 @pytest.mark.parametrize(
     "shape", [(2, 9000, 520, 264), (9, 5000, 1544, 520), (300, 700, 264, 136), (40, 4000, 136, 72)], ids=str
 )
