@@ -232,6 +232,23 @@ TEST_CASE("groups of several tiles' rows take the tall tile, which reads each B 
   CHECK(chooser.choose({{512, 1536, 2048, 1, 128}, Family::kSm90}).tile.rows == 64);
 }
 
+TEST_CASE("groups of a few rows take narrow tiles, whose last ones end soon", "[runtime]") {
+  const Chooser chooser = {ProductKind::of<Grouped<Half, Ragged::kRows>>(), kHopper, {}};
+  for (const int groups : {8, 40, 200})
+    CHECK(chooser.choose({{3 * groups, 2048, 3072, 1, groups}, Family::kSm90}).tile.columns <= 96);
+}
+
+TEST_CASE("flipped groups share their loads once there are many waves of them", "[runtime]") {
+  const auto choose_for = [](int columns) {
+    Workload workload = {{9000, columns, 3072, 1, 12}, Family::kSm90};
+    workload.may_flip = true;
+    const Tuning flipped = {{{256, 128}}};
+    return Chooser{ProductKind::of<Grouped<Half, Ragged::kRows>>(), kHopper, flipped}.choose(workload);
+  };
+  CHECK(choose_for(1024).cluster.area() == 1);
+  CHECK(choose_for(16384).cluster.area() == 2);
+}
+
 TEST_CASE("a pin holds where it can be met, and leaves the rest to the model", "[runtime]") {
   CHECK(is_same(choose(kSquare, {{kUnlikely.tile, kUnlikely.cluster, kUnlikely.splits}}), kUnlikely));
   CHECK(choose(kSquare, {{{}, {1, 2}}}).tile == TileShape{128, 256});
