@@ -13,7 +13,7 @@ from ._toolchain import Command, Toolchain
 from ._workshop import workshop
 
 # Nothing else is visible, so two libraries in a process share no symbol.
-_EXPORTS = "{ global: opforge_attach*; local: *; };\n"
+_EXPORTS = "{ global: opforge_attach*; opforge_count_replays; local: *; };\n"
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ inline double estimate_ragged_rows(const Workload& workload, const ProductKind& 
   const double bytes = static_cast<double>(shape.k) * kind.operand_bytes * (groups * shape.n * kind.products + shape.m);
   const double loading = bytes / (16.4 * multiprocessors);
   computing = larger(computing, 0.84 * longest);
-  // Over a whole launch, either of these hides the other better than the limits of a step do.
+  // Squaring sharpens the maximum: over a whole launch, loading and computing overlap better than within a step.
   const double running = std::sqrt(soft_maximum({computing * computing, loading * loading}));
 
   // Blocks take their tiles from a queue, so they end within one tile's time of each other. Where memory sets the pace,

@@ -19,8 +19,8 @@ OPFORGE_DEVICE int scan_warp(int value, const Combine& combine) {
 
 constexpr int kSpanWarps = kSpanThreads / kWarpSize;
 
-// Each thread gets the combination of `total` and the values of the threads before it, and all are added to `total`.
-// No value is negative. A barrier must come between two calls with the same `of_warps`.
+// Each thread gets the combination of `total` and the values of the threads before it, and `total` then takes in all.
+// Combining with 0 must change nothing. A barrier must come between two calls with the same `of_warps`.
 template <typename Combine>
 OPFORGE_DEVICE int scan_block(int value, int& total, int (&of_warps)[kSpanWarps], const Combine& combine) {
   const int own_warp = warp_index();

@@ -16,7 +16,7 @@ template <typename Product>
 constexpr bool kReadsTransposed = ProductKind::of<Product>().reads_transposed();
 
 template <typename Product>
-constexpr bool kMayTransposeA = kReadsTransposed<Product>&& ProductKind::of<Product>().may_transpose_a();
+constexpr bool kMayTransposeA = ProductKind::of<Product>().may_transpose_a() && kReadsTransposed<Product>;
 
 // On Hopper, warps of the producer's group copy its rows, 16 bytes to a lane.
 struct GatheredOperand {

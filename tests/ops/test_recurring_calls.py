@@ -63,8 +63,9 @@ def test_every_op_follows_its_tensors_to_new_addresses(library):
             check_replay(getattr(ops, definition.name), **arguments)
             replayed.append(count_replays() > before)
         if definition.written is None and not definition.lists():
-            # The others have too many launches or workspaces.
-            assert sum(replayed) > len(replayed) / 2, f"{definition.name} is seldom replayed: {replayed}"
+            # A call with several workspaces is planned each time, as are most transposed convolutions with a stride.
+            least_share = 0.25 if definition.convolves else 0.5
+            assert sum(replayed) > least_share * len(replayed), f"{definition.name} is seldom replayed: {replayed}"
 
 
 def test_one_tensor_as_two_operands_is_two_addresses(on):
