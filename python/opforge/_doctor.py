@@ -71,9 +71,11 @@ def doctor() -> bool:
 def _check_torch() -> str:
     try:
         import torch
+
+        from ._support.release import TORCH_RELEASE
     except (ImportError, OSError) as error:
         raise BuildError(f"cannot import it ({error}); run pip install torch") from None
-    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 4):
+    if TORCH_RELEASE < (2, 4):
         raise BuildError(f"opforge needs 2.4 or later, but this is {torch.__version__}; upgrade it")
     return f"{torch.__version__}, " + (f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA")
 
