@@ -21,8 +21,8 @@ inline double estimate_ragged_line(const GemmShape& shape, const ProductKind& ki
   return 1.9 + (kernel.is_flipped ? 0.83 * smaller(waves / 30, 1.0) : 0);
 }
 
-inline GroupTiles estimate_group(const Workload& workload, const ProductKind& kind, const Gpu& gpu,
-                                 const KernelChoice& kernel, double rows) {
+inline GroupTiles estimate_group(const Workload& workload, const ProductKind& kind, const KernelChoice& kernel,
+                                 double line_cycles, double rows) {
   const TileShape tile = kernel.tile;
   const TileShape cluster = kernel.cluster;
   const int columns = workload.shape.n * kind.products;
@@ -40,8 +40,7 @@ inline GroupTiles estimate_group(const Workload& workload, const ProductKind& ki
   const KernelChoice multiplied = as_multiplied(kernel);
   // Larger stages are fewer, and so wait longer for memory. Gathering a panel takes its warp as long.
   const double waiting = larger(2.2 * (tile.rows + tile.columns), kind.gathers ? 800.0 : 0.0);
-  const double giving =
-      (a_lines / cluster.columns + b_lines / cluster.rows) * estimate_ragged_line(workload.shape, kind, gpu, kernel);
+  const double giving = (a_lines / cluster.columns + b_lines / cluster.rows) * line_cycles;
   const double step =
       soft_maximum({estimate_multiplying(kind, multiplied.tile, area), 2 * (a_lines + b_lines), giving, waiting});
   const double looping = kind.count_steps(kernel.family, workload.shape.k) * step * (cluster.area() > 1 ? 1.035 : 1) *
@@ -56,11 +55,12 @@ inline double estimate_ragged_rows(const Workload& workload, const ProductKind& 
   const GemmShape& shape = workload.shape;
   const double groups = smaller(shape.inner_batches, shape.m);
   const double multiprocessors = gpu.multiprocessors;
+  const double line_cycles = estimate_ragged_line(shape, kind, gpu, kernel);
   double waves = 0;
   double computing = 0;
   double longest = 0;
   for (const double share : {0.5, 1.5}) {
-    const GroupTiles tiles = estimate_group(workload, kind, gpu, kernel, larger(share * shape.m / groups, 1.0));
+    const GroupTiles tiles = estimate_group(workload, kind, kernel, line_cycles, larger(share * shape.m / groups, 1.0));
     const double each = tiles.count * groups / 2 / multiprocessors;
     waves += each;
     computing += each * tiles.cycles;

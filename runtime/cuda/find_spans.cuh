@@ -17,8 +17,6 @@ OPFORGE_DEVICE int scan_warp(int value, const Combine& combine) {
   return value;
 }
 
-constexpr int kSpanWarps = kSpanThreads / kWarpSize;
-
 // Each thread gets the combination of `total` and the values of the threads before it, and `total` then takes in all.
 // Combining with 0 must change nothing. A barrier must come between two calls with the same `of_warps`.
 template <typename Combine>

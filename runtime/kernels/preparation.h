@@ -33,6 +33,7 @@ struct Repack {
 };
 
 constexpr int kSpanThreads = 256;
+constexpr int kSpanWarps = kSpanThreads / kWarpSize;
 
 struct SpanArguments {
   GroupOffsets offsets;

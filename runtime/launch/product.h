@@ -27,7 +27,7 @@ void launch_spans(const Launcher& launcher, const GemmProblem& problem, const Ge
   });
   // Each block keeps one of the main kernel's from starting, so there are only enough to clear the rows in good time.
   constexpr int kClearedByBlock = 1 << 17;
-  const int rows_each = std::clamp(kClearedByBlock / larger(shape.n, 1), kSpanThreads / kWarpSize, 128);
+  const int rows_each = std::clamp(kClearedByBlock / larger(shape.n, 1), kSpanWarps, 128);
   const int blocks = smaller(ceil_div(shape.m, rows_each), launcher.device().gpu.multiprocessors);
   launcher.launch({kRaggedRows ? blocks : 1}, FindSpans<kRaggedRows>{arguments});
 }
