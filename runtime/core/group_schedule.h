@@ -23,10 +23,14 @@ struct TileHeights {
   int step;
 };
 
+OPFORGE_HOST_DEVICE constexpr int height_of_tiles(int group_rows, TileHeights heights) {
+  return round_up(ceil_div(group_rows, ceil_div(group_rows, heights.most)), heights.step);
+}
+
 // For the given row of tiles of the group that covers rows `first` to `end`.
 OPFORGE_HOST_DEVICE constexpr GroupSpan span_of_tiles(int group, int first, int end, TileHeights heights, int number) {
   const int tiles = ceil_div(end - first, heights.most);
-  const int rows = round_up(ceil_div(end - first, tiles), heights.step);
+  const int rows = height_of_tiles(end - first, heights);
   const int height = ceil_div(tiles, ceil_div(tiles, kBandThickness / heights.most));
   const int band = number / height * height;
   return {group,

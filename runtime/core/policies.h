@@ -36,6 +36,14 @@ constexpr bool streams_b(const GemmShape& shape, const ProductKind& kind, const 
          shape.n * shape.k > kMostCachedBytes / (kind.products * kind.operand_bytes) / shape.batches();
 }
 
+// Only flipped tiles of ragged rows differ much in height. Half a wave of the lowest, taken last, evens out the blocks'
+// ends; more would leave the last waves bound by memory alone.
+constexpr int count_moved_spans(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel,
+                                int blocks) {
+  if (!kernel.is_flipped) return 0;
+  return ceil_div(blocks, 2 * kernel.cluster.area() * ceil_div(shape.n, result_tile_of(kernel, kind).columns));
+}
+
 // How many of a tile's last steps each of Hopper's warp groups takes alone: all that the ring holds, but the next
 // tile's first. The first group must not be able to finish a further tile before the second has paused in this one.
 // A narrow tile is bound by its loads, and needs the ring for them. Groups that transpose each step do so together.

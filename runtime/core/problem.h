@@ -65,9 +65,10 @@ struct GroupOffsets {
   bool is_int64 = false;
   int64_t stride = 0;
 
+  // Never from a cache: the GPU reads an offset both before and after the kernel that may write it ends.
   OPFORGE_HOST_DEVICE int end_within(int group, int length) const {
-    const int64_t end = is_int64 ? static_cast<const int64_t*>(data)[group * stride]
-                                 : static_cast<const int32_t*>(data)[group * stride];
+    const int64_t end = is_int64 ? static_cast<const volatile int64_t*>(data)[group * stride]
+                                 : static_cast<const volatile int32_t*>(data)[group * stride];
     return static_cast<int>(smaller<int64_t>(larger<int64_t>(end, 0), length));
   }
 };

@@ -2,38 +2,9 @@
 #pragma once
 
 #include "../kernels/preparation.h"
-#include "primitives.cuh"
+#include "scan.cuh"
 
 namespace opforge OPFORGE_HIDDEN {
-
-// Each lane gets the combination of its own value and those of the lanes before it.
-template <typename Combine>
-OPFORGE_DEVICE int scan_warp(int value, const Combine& combine) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const int earlier = __shfl_up_sync(~0U, value, distance);
-    if (lane_index() >= distance) value = combine(earlier, value);
-  }
-  return value;
-}
-
-// Each thread gets the combination of `total` and the values of the threads before it, and `total` then takes in all.
-// Combining with 0 must change nothing. A barrier must come between two calls with the same `of_warps`.
-template <typename Combine>
-OPFORGE_DEVICE int scan_block(int value, int& total, int (&of_warps)[kSpanWarps], const Combine& combine) {
-  const int own_warp = warp_index();
-  const int through = scan_warp(value, combine);
-  const int shifted = __shfl_up_sync(~0U, through, 1);
-  if (lane_index() == kWarpSize - 1) of_warps[own_warp] = through;
-  __syncthreads();
-  int before = lane_index() == 0 ? 0 : shifted;
-#pragma unroll
-  for (int warp = 0; warp < kSpanWarps; ++warp) {
-    if (warp == own_warp) before = combine(total, before);
-    total = combine(total, of_warps[warp]);
-  }
-  return before;
-}
 
 template <typename Bits>
 OPFORGE_DEVICE void clear_row(const Matrix& result, int row, int columns) {
@@ -52,38 +23,110 @@ OPFORGE_DEVICE void clear_rows(const SpanArguments& arguments, int first_row, in
   }
 }
 
-// Every block reads all the offsets, a group to a thread, so none waits for another. They share out the writing.
+// What the groups so far add up to.
+struct GroupTotals {
+  int length = 0;
+  int spans = 0;
+};
+
+// A thread's group. Its spans lie together in the table.
+struct PlacedGroup {
+  int first;
+  int end;
+  int spans;
+  int first_span;
+  GroupSpan own_span;  // the first that this block writes
+};
+
+// Blocks end within one tile's time of each other, so the groups with the lowest tiles move to the end, the lowest
+// last. The others keep their order, which mixes tiles that are bound by memory with those that are not.
+OPFORGE_DEVICE int place_low_tiles_last(const SpanArguments& arguments, const PlacedGroup& own, int groups,
+                                        int end_of_spans) {
+  struct alignas(8) RankedGroup {
+    int rank;
+    int spans;
+  };
+  __shared__ RankedGroup ranked[kSpanThreads];
+  __shared__ int moved_of_warps[kSpanWarps];
+  const int thread = threadIdx.x;
+  const int rank = own.spans == 0 ? 0 : height_of_tiles(own.end - own.first, arguments.heights) * kSpanThreads - thread;
+  ranked[thread] = {rank, own.spans};
+  if (!__syncthreads_or(static_cast<int>(blockIdx.x) < own.spans)) return 0;  // this block writes none
+
+  int lower_spans = 0;
+  if (own.spans > 0) {
+#pragma unroll 8
+    for (int other = 0; other < groups; ++other) lower_spans += ranked[other].rank < rank ? ranked[other].spans : 0;
+  }
+  const bool moves = lower_spans < arguments.moved_spans;
+  int moved = 0;
+  const int moved_before = scan_block(moves ? own.spans : 0, moved, moved_of_warps, [](int a, int b) { return a + b; });
+  return moves ? end_of_spans - lower_spans - own.spans : own.first_span - moved_before;
+}
+
+// The whole block calls this, with a group to a thread.
+template <bool kRaggedRows>
+OPFORGE_DEVICE PlacedGroup place_group(const SpanArguments& arguments, int group, int offset, GroupTotals& totals) {
+  __shared__ int ends_of_warps[kSpanWarps];
+  const int first = scan_block(offset, totals.length, ends_of_warps, [](int a, int b) { return larger(a, b); });
+  const int end = larger(first, offset);
+  if constexpr (kRaggedRows) {
+    __shared__ int spans_of_warps[kSpanWarps];
+    PlacedGroup own = {first, end, ceil_div(end - first, arguments.heights.most)};
+    own.first_span = scan_block(own.spans, totals.spans, spans_of_warps, [](int a, int b) { return a + b; });
+    const int groups = smaller<int>(arguments.groups - (group - static_cast<int>(threadIdx.x)), kSpanThreads);
+    if (arguments.moved_spans > 0) own.first_span = place_low_tiles_last(arguments, own, groups, totals.spans);
+    const int block = blockIdx.x;
+    if (block < own.spans) own.own_span = span_of_tiles(group, first, end, arguments.heights, block);
+    return own;
+  } else {
+    __syncthreads();
+    return {first, end, group < arguments.groups ? 1 : 0, group, {group, first, end}};
+  }
+}
+
+// Every block reads all the offsets, so none waits for another. They share out the writing.
 template <bool kRaggedRows>
 OPFORGE_DEVICE void run(const FindSpans<kRaggedRows>& arguments) {
-  __shared__ int ends_of_warps[kSpanWarps];
-  [[maybe_unused]] __shared__ int tiles_of_warps[kSpanWarps];
   const int thread = threadIdx.x;
   const int block = blockIdx.x;
   const int blocks = gridDim.x;
-  await_previous_kernel();
+  const auto read_offset = [&](int group) {
+    return group < arguments.groups ? arguments.offsets.end_within(group, arguments.length) : 0;
+  };
 
-  int covered = 0;
-  int spans = 0;
-  for (int group = thread; group - thread < arguments.groups; group += kSpanThreads) {
-    const int offset = group < arguments.groups ? arguments.offsets.end_within(group, arguments.length) : 0;
-    const int first = scan_block(offset, covered, ends_of_warps, [](int a, int b) { return larger(a, b); });
-    const int end = larger(first, offset);
-    if constexpr (kRaggedRows) {
-      const int tiles = ceil_div(end - first, arguments.heights.most);
-      const int first_span = scan_block(tiles, spans, tiles_of_warps, [](int a, int b) { return a + b; });
-      for (int tile = block; tile < tiles; tile += blocks)
-        arguments.spans[first_span + tile] = span_of_tiles(group, first, end, arguments.heights, tile);
-    } else {
-      if (group < arguments.groups) arguments.spans[group] = {group, first, end};
-      __syncthreads();
+  // The kernel before seldom writes the offsets. So the first groups are placed while it ends, and again if it did.
+  bool has_waited = false;
+  GroupTotals totals;
+#pragma unroll 1
+  for (int group = thread; !has_waited || group - thread < arguments.groups;) {
+    const int offset = read_offset(group);
+    const PlacedGroup own = place_group<kRaggedRows>(arguments, group, offset, totals);
+    if (!has_waited) {
+      await_previous_kernel();
+      has_waited = true;
+      if (__syncthreads_or(read_offset(group) != offset)) {
+        totals = {};
+        continue;
+      }
     }
+    if (block < own.spans) arguments.spans[own.first_span + block] = own.own_span;
+    if constexpr (kRaggedRows) {
+#pragma unroll 1
+      for (int span = block + blocks; span < own.spans; span += blocks)
+        arguments.spans[own.first_span + span] = span_of_tiles(group, own.first, own.end, arguments.heights, span);
+    }
+    group += kSpanThreads;
   }
+
   if constexpr (kRaggedRows) {
-    for (int span = spans + block * kSpanThreads + thread; span < arguments.span_count; span += blocks * kSpanThreads)
+#pragma unroll 1
+    for (int span = totals.spans + block * kSpanThreads + thread; span < arguments.span_count;
+         span += blocks * kSpanThreads)
       arguments.spans[span] = {};
     if (block == 0 && thread == 0 && arguments.claims != nullptr) *arguments.claims = 0;
-    if (covered < arguments.length)
-      clear_rows(arguments, covered + block * kSpanWarps + warp_index(), blocks * kSpanWarps);
+    if (totals.length < arguments.length)
+      clear_rows(arguments, totals.length + block * kSpanWarps + warp_index(), blocks * kSpanWarps);
   }
 }
 

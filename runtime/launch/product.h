@@ -9,7 +9,7 @@ namespace detail {
 
 template <typename Epilogue, typename Launcher>
 void launch_spans(const Launcher& launcher, const GemmProblem& problem, const GemmOutput<Epilogue>& output,
-                  TileHeights heights, char* spans, char* claims) {
+                  TileHeights heights, int moved_spans, char* spans, char* claims) {
   constexpr Ragged kRagged = Epilogue::Product::kRagged;
   constexpr bool kRaggedRows = kRagged == Ragged::kRows;
   const GemmShape& shape = problem.shape;
@@ -19,6 +19,7 @@ void launch_spans(const Launcher& launcher, const GemmProblem& problem, const Ge
                              reinterpret_cast<GroupSpan*>(spans),
                              spans == nullptr ? 0 : count_spans(kRagged, shape, heights.most),
                              heights,
+                             moved_spans,
                              kRaggedRows ? reinterpret_cast<int*>(claims) : nullptr};
   arguments.columns = shape.n;
   for_each_result<Epilogue>([&](auto nth) {
@@ -96,7 +97,7 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
   const GemmOutput<Epilogue> output(epilogue, problem);
   if (problem.shape.batches() == 0) {  // no groups
     if constexpr (kKind.ragged == Ragged::kRows)
-      detail::launch_spans(launcher, problem, output, {1, 1}, nullptr, nullptr);
+      detail::launch_spans(launcher, problem, output, {1, 1}, 0, nullptr, nullptr);
     return;
   }
   const ResultTraits results = {detail::may_flip(typename Epilogue::Inputs{}, output),
@@ -108,6 +109,7 @@ void launch(const Launcher& launcher, const Epilogue& epilogue, const GemmProble
   if constexpr (kKind.ragged != Ragged::kNone) {
     const int rows = result_tile_of(plan.kernel, kKind).rows;
     detail::launch_spans(launcher, problem, output, {rows, plan.kernel.is_flipped ? kFineWidthStep : rows},
+                         count_moved_spans(problem.shape, kKind, plan.kernel, plan.blocks),
                          workspace + plan.spans_offset, workspace + plan.claims_offset);
   }
   const GemmTask<Epilogue> task = detail::make_task(problem.shape, plan, output, workspace);

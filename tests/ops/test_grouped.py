@@ -156,3 +156,27 @@ def test_a_graph_replays_with_new_offsets(on_gpu, family):
         graph.replay()
         assert all(map(torch.equal, results, both()))
         on_gpu.check("experts.experts", x, w, offs)
+
+
+def test_offsets_that_the_kernel_before_is_still_writing(on_gpu, family):
+    """On Hopper, a call reads them first while that kernel runs, and finds the last call's in their place."""
+    m, groups = 4096, 16
+    x, w = on_gpu.whole(bfloat16, m, 64), on_gpu.whole(bfloat16, groups, 64, 72)
+    ones = torch.ones(8192, m, dtype=int8, device="cuda")
+    all_ends = [torch.randint(m, (groups, 1), device="cuda").sort(0).values.int() for _ in range(4)]
+    masks = [(torch.arange(m, device="cuda") < ends).to(int8) for ends in all_ends]
+    calls = [
+        lambda offs: on_gpu.experts.experts(x, w, offs),
+        lambda offs: on_gpu.experts.experts_weight_grad(x, x, offs),
+    ]
+
+    def run_all():
+        return [call(on_gpu.mylib.gemm(ones, mask.T)[-1]) for call in calls for mask in masks]
+
+    run_all()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # so that no launch waits for the host
+        results = run_all()
+    graph.replay()
+    expected = [call(ends[:, 0]) for call in calls for ends in all_ends]
+    assert all(map(torch.equal, results, expected))
