@@ -36,11 +36,12 @@ constexpr bool streams_b(const GemmShape& shape, const ProductKind& kind, const 
          shape.n * shape.k > kMostCachedBytes / (kind.products * kind.operand_bytes) / shape.batches();
 }
 
-// Only flipped tiles of ragged rows differ much in height. Half a wave of the lowest, taken last, evens out the blocks'
-// ends; more would leave the last waves bound by memory alone.
+// Only flipped tiles of ragged rows differ much in height. Half a wave of the shortest, taken last, evens out the
+// blocks' ends; more would leave the last waves bound by memory alone. With few steps, finding them takes longer.
 constexpr int count_moved_spans(const GemmShape& shape, const ProductKind& kind, const KernelChoice& kernel,
                                 int blocks) {
-  if (!kernel.is_flipped) return 0;
+  constexpr int kLeastSteps = 17;
+  if (!kernel.is_flipped || kind.count_steps(kernel.family, shape.k) < kLeastSteps) return 0;
   return ceil_div(blocks, 2 * kernel.cluster.area() * ceil_div(shape.n, result_tile_of(kernel, kind).columns));
 }
 

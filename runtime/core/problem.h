@@ -65,7 +65,7 @@ struct GroupOffsets {
   bool is_int64 = false;
   int64_t stride = 0;
 
-  // Never from a cache: the GPU reads an offset both before and after the kernel that may write it ends.
+  // Volatile, since the GPU reads an offset both before and after the end of a kernel that may write it.
   OPFORGE_HOST_DEVICE int end_within(int group, int length) const {
     const int64_t end = is_int64 ? static_cast<const volatile int64_t*>(data)[group * stride]
                                  : static_cast<const volatile int32_t*>(data)[group * stride];

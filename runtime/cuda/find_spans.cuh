@@ -34,34 +34,38 @@ struct PlacedGroup {
   int first;
   int end;
   int spans;
-  int first_span;
-  GroupSpan own_span;  // the first that this block writes
+  int spans_before;
+  GroupSpan span;  // the first that this block writes
 };
 
-// Blocks end within one tile's time of each other, so the groups with the lowest tiles move to the end, the lowest
-// last. The others keep their order, which mixes tiles that are bound by memory with those that are not.
-OPFORGE_DEVICE int place_low_tiles_last(const SpanArguments& arguments, const PlacedGroup& own, int groups,
-                                        int end_of_spans) {
+// Blocks end within one tile's time of each other, so the groups with the shortest tiles move to the end, the shortest
+// last. The others keep their order, which mixes tiles that are bound by memory with those that are not. Returns the
+// spans that then come before the thread's. The block's first `groups` threads hold the last groups.
+OPFORGE_DEVICE int move_short_tiles_last(const SpanArguments& arguments, const PlacedGroup& own, int groups,
+                                         int all_spans) {
+  constexpr int kRanked = 64;  // each is compared with every other, and the last few have enough short ones
   struct alignas(8) RankedGroup {
     int rank;
     int spans;
   };
-  __shared__ RankedGroup ranked[kSpanThreads];
+  __shared__ RankedGroup ranked[kRanked];
   __shared__ int moved_of_warps[kSpanWarps];
-  const int thread = threadIdx.x;
-  const int rank = own.spans == 0 ? 0 : height_of_tiles(own.end - own.first, arguments.heights) * kSpanThreads - thread;
-  ranked[thread] = {rank, own.spans};
+  const int from_end = groups - 1 - static_cast<int>(threadIdx.x);
+  const bool is_ranked = from_end >= 0 && from_end < kRanked;
+  const int height = is_ranked && own.spans > 0 ? height_of_tiles(own.end - own.first, arguments.heights) : 0;
+  const int rank = height * kRanked + from_end;  // two that were equal would get the same place
+  if (is_ranked) ranked[from_end] = {rank, own.spans};
   if (!__syncthreads_or(static_cast<int>(blockIdx.x) < own.spans)) return 0;  // this block writes none
 
-  int lower_spans = 0;
-  if (own.spans > 0) {
+  int shorter = 0;
+  if (is_ranked) {
 #pragma unroll 8
-    for (int other = 0; other < groups; ++other) lower_spans += ranked[other].rank < rank ? ranked[other].spans : 0;
+    for (int i = 0; i < smaller(groups, kRanked); ++i) shorter += ranked[i].rank < rank ? ranked[i].spans : 0;
   }
-  const bool moves = lower_spans < arguments.moved_spans;
+  const bool moves = is_ranked && shorter < arguments.moved_spans;
   int moved = 0;
   const int moved_before = scan_block(moves ? own.spans : 0, moved, moved_of_warps, [](int a, int b) { return a + b; });
-  return moves ? end_of_spans - lower_spans - own.spans : own.first_span - moved_before;
+  return moves ? all_spans - shorter - own.spans : own.spans_before - moved_before;
 }
 
 // The whole block calls this, with a group to a thread.
@@ -73,11 +77,12 @@ OPFORGE_DEVICE PlacedGroup place_group(const SpanArguments& arguments, int group
   if constexpr (kRaggedRows) {
     __shared__ int spans_of_warps[kSpanWarps];
     PlacedGroup own = {first, end, ceil_div(end - first, arguments.heights.most)};
-    own.first_span = scan_block(own.spans, totals.spans, spans_of_warps, [](int a, int b) { return a + b; });
-    const int groups = smaller<int>(arguments.groups - (group - static_cast<int>(threadIdx.x)), kSpanThreads);
-    if (arguments.moved_spans > 0) own.first_span = place_low_tiles_last(arguments, own, groups, totals.spans);
+    own.spans_before = scan_block(own.spans, totals.spans, spans_of_warps, [](int a, int b) { return a + b; });
+    const int groups_left = arguments.groups - (group - static_cast<int>(threadIdx.x));
+    if (arguments.moved_spans > 0 && groups_left <= kSpanThreads)
+      own.spans_before = move_short_tiles_last(arguments, own, groups_left, totals.spans);
     const int block = blockIdx.x;
-    if (block < own.spans) own.own_span = span_of_tiles(group, first, end, arguments.heights, block);
+    if (block < own.spans) own.span = span_of_tiles(group, first, end, arguments.heights, block);
     return own;
   } else {
     __syncthreads();
@@ -110,11 +115,11 @@ OPFORGE_DEVICE void run(const FindSpans<kRaggedRows>& arguments) {
         continue;
       }
     }
-    if (block < own.spans) arguments.spans[own.first_span + block] = own.own_span;
+    if (block < own.spans) arguments.spans[own.spans_before + block] = own.span;
     if constexpr (kRaggedRows) {
 #pragma unroll 1
       for (int span = block + blocks; span < own.spans; span += blocks)
-        arguments.spans[own.first_span + span] = span_of_tiles(group, own.first, own.end, arguments.heights, span);
+        arguments.spans[own.spans_before + span] = span_of_tiles(group, own.first, own.end, arguments.heights, span);
     }
     group += kSpanThreads;
   }

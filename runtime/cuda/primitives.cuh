@@ -32,7 +32,8 @@ OPFORGE_DEVICE void await_previous_kernel_alone() {
 #endif
 }
 
-// From sm_90 a kernel is launched while the one before it drains. Call this before touching global memory.
+// From sm_90 a kernel is launched while the one before it drains. Call this before writing global memory, or trusting
+// what was read from it.
 OPFORGE_DEVICE void await_previous_kernel() {
   await_previous_kernel_alone();
   let_next_kernel_start();

@@ -42,7 +42,7 @@ struct SpanArguments {
   GroupSpan* spans;
   int span_count;
   TileHeights heights;
-  int moved_spans;  // this many of the lowest go last, with the rest of their groups
+  int moved_spans;  // this many of the shortest go last, with the rest of their groups
   int* claims;      // set to 0, if there is one
 
   // Their rows past the last offset are cleared.

@@ -97,10 +97,10 @@ def test_flipped_tiles_of_groups_of_every_size(gpu, n):
 
 
 @pytest.mark.usefixtures("hopper")
-@pytest.mark.parametrize(("groups", "n"), [(9, 2056), (256, 72), (600, 264)])
+@pytest.mark.parametrize(("groups", "n"), [(9, 2056), (256, 72), (300, 136)])
 def test_flipped_tiles_of_groups_that_change_places(gpu, groups, n):
-    """The lowest go last, among each 256 groups. The fewer the columns, the more of them move."""
-    m, k = 150 * groups + 2000, 72
+    """With a long K, the shortest go last. The fewer the columns, the more of them move."""
+    m, k = 100 * groups + 2000, 1096
     x, w = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, groups, n, k)
     kernels = check_each(gpu, "experts.experts", x, w.mT, uneven_offsets(groups, m - 5, int32, "cuda"))
     assert {each.tile for each in kernels} >= FLIPPED_TILES

@@ -1,10 +1,13 @@
 """Grouped products: ragged rows and ragged sums, awkward offsets, routed rows and operands by expert."""
 
+import functools
 import itertools
 
 import pytest
 import torch
+from opforge._referee import Referee
 from opforge._reference.inputs import uneven_offsets, with_layout
+from support import Libraries
 from torch import bfloat16, float8_e4m3fn, float32, int8, int32, int64, uint8
 
 
@@ -158,25 +161,39 @@ def test_a_graph_replays_with_new_offsets(on_gpu, family):
         on_gpu.check("experts.experts", x, w, offs)
 
 
-def test_offsets_that_the_kernel_before_is_still_writing(on_gpu, family):
-    """On Hopper, a call reads them first while that kernel runs, and finds the last call's in their place."""
-    m, groups = 4096, 16
-    x, w = on_gpu.whole(bfloat16, m, 64), on_gpu.whole(bfloat16, groups, 64, 72)
+def check_offsets_in_flight(gpu, call, groups, m):
+    """On Hopper, a call first reads them while the kernel that writes them runs, and finds the last call's."""
     ones = torch.ones(8192, m, dtype=int8, device="cuda")
     all_ends = [torch.randint(m, (groups, 1), device="cuda").sort(0).values.int() for _ in range(4)]
     masks = [(torch.arange(m, device="cuda") < ends).to(int8) for ends in all_ends]
-    calls = [
-        lambda offs: on_gpu.experts.experts(x, w, offs),
-        lambda offs: on_gpu.experts.experts_weight_grad(x, x, offs),
-    ]
 
     def run_all():
-        return [call(on_gpu.mylib.gemm(ones, mask.T)[-1]) for call in calls for mask in masks]
+        return [call(gpu.mylib.gemm(ones, mask.T)[-1]) for mask in masks]
 
     run_all()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # so that no launch waits for the host
         results = run_all()
     graph.replay()
-    expected = [call(ends[:, 0]) for call in calls for ends in all_ends]
-    assert all(map(torch.equal, results, expected))
+    assert all(torch.equal(result, call(ends[:, 0])) for result, ends in zip(results, all_ends, strict=True))
+
+
+def test_offsets_that_the_kernel_before_is_still_writing(on_gpu, family):
+    m, groups = 4096, 16
+    x, w = on_gpu.whole(bfloat16, m, 64), on_gpu.whole(bfloat16, groups, 64, 72)
+    check_offsets_in_flight(on_gpu, functools.partial(on_gpu.experts.experts, x, w), groups, m)
+    check_offsets_in_flight(on_gpu, functools.partial(on_gpu.experts.experts_weight_grad, x, x), groups, m)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize("groups", [16, 300])
+def test_such_offsets_of_groups_that_change_places(groups):
+    gpu = Libraries("stable", "cuda")
+    m, n, k = 12288, 264, 1096
+    x, w = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, groups, n, k)
+    call = functools.partial(gpu.experts.experts, x, w.mT)
+    with Referee("experts") as referee:
+        ((problem, kernels),) = referee.candidates(lambda: call(uneven_offsets(groups, m, int32, "cuda"))).items()
+        flipped = next(each for each in kernels if each.tile == (256, 128))
+        check_offsets_in_flight(gpu, referee.forcing(problem, flipped, call), groups, m)

@@ -156,6 +156,18 @@ TEST_CASE("a B streams past L2 only if it is loaded once, and could not stay the
   CHECK_FALSE(streams_b({256, 1024, 1024, 1, 8}, kGrouped, kSingle));
 }
 
+TEST_CASE("half a wave of short tiles goes last, if they are flipped and K is long", "[runtime]") {
+  constexpr ProductKind kGrouped = ProductKind::of<Grouped<Half, Ragged::kRows>>();
+  KernelChoice kernel = {Family::kSm90, {256, 128}};
+  CHECK(count_moved_spans({9000, 264, 1096, 1, 16}, kGrouped, kernel, 132) == 0);
+  kernel.is_flipped = true;
+  CHECK(count_moved_spans({9000, 264, 1096, 1, 16}, kGrouped, kernel, 132) == 22);
+  CHECK(count_moved_spans({9000, 264, 512, 1, 16}, kGrouped, kernel, 132) == 0);
+  CHECK(count_moved_spans({9000, 20000, 1096, 1, 16}, kGrouped, kernel, 132) == 1);
+  kernel.cluster = {1, 2};
+  CHECK(count_moved_spans({9000, 768, 1096, 1, 16}, kGrouped, kernel, 132) == 11);
+}
+
 TEST_CASE("few results take the dot kernel, unless a family is forced", "[runtime]") {
   const Workload few = {{100, 12, 1002}, Family::kSm90, /*repacked_rows=*/112};
   CHECK(choose(few, {}).tile == kDotTile);

@@ -16,7 +16,7 @@ std::vector<int> random_ends(std::mt19937& engine, int groups, int length) {
   return ends;
 }
 
-// As the FindSpans kernel writes them.
+// As the FindSpans kernel writes them, if it moves none.
 std::vector<GroupSpan> spans_of_rows(const std::vector<int>& ends, TileHeights heights) {
   std::vector<GroupSpan> spans;
   for (int group = 0, first = 0; group < static_cast<int>(ends.size()); first = ends[group++]) {
