@@ -33,19 +33,28 @@ class BoxStorer {
     if (kHasOnlyBoxes || offset + kColumns <= end_of_boxes_) {
       show_writes_to_copy_engine();
       __syncwarp();
-      const Coordinates at = {strip_.column + offset, strip_.row, kRaggedRows ? 0 : strip_.batch.inner,
-                              strip_.batch.outer};
-      if (is_elected()) store_box(arguments_.results[kResult], at, shared_address(box));
+      store_whole(box, offset);
     } else {
-      // A convolution's rows are aligned here, but may be uneven.
-      __syncwarp();
-      if (Product::kReadsPatches || arguments_.has_result_maps) {
-        store_chunks(box, offset);
-      } else {
-        store_elements(box, offset);
-      }
-      __syncwarp();
+      store_by_lanes(box, offset);
     }
+  }
+
+  // The box must have been shown to the copy engine.
+  OPFORGE_DEVICE void store_whole(const uint8_t* box, int offset) const {
+    const Coordinates at = {strip_.column + offset, strip_.row, kRaggedRows ? 0 : strip_.batch.inner,
+                            strip_.batch.outer};
+    if (is_elected()) store_box(arguments_.results[kResult], at, shared_address(box));
+  }
+
+  // A convolution's rows are aligned here, but may be uneven.
+  OPFORGE_DEVICE void store_by_lanes(const uint8_t* box, int offset) const {
+    __syncwarp();
+    if (Product::kReadsPatches || arguments_.has_result_maps) {
+      store_chunks(box, offset);
+    } else {
+      store_elements(box, offset);
+    }
+    __syncwarp();
   }
 
  private:

@@ -1,5 +1,5 @@
 // The fast end of a product on Hopper: the epilogue runs on the sums where they are, in registers. Its loop over runs
-// of columns is rolled, to keep it short, except for results of four bytes that read no inputs.
+// of columns is rolled, to keep it short, except for some that read no inputs.
 #pragma once
 
 #include "sm90_inputs.cuh"
@@ -41,6 +41,7 @@ class StripFinisher<Tile, Epilogue, kIsFlipped, kResult, InputList<In...>, Indic
     } else {
       finish_rolled(all_sums, writer, has_inputs);
     }
+    if constexpr (kIsFlipped) writer.close();
     if constexpr (kResult + 1 < kResultCount<Epilogue>)
       StripFinisher<Tile, Epilogue, kIsFlipped, kResult + 1>(arguments_, strip_).finish(all_sums, staging);
   }
@@ -60,8 +61,10 @@ class StripFinisher<Tile, Epilogue, kIsFlipped, kResult, InputList<In...>, Indic
   static constexpr int kPairs = smaller(kFits<8> ? 8 : kFits<4> ? 4 : 2, kBoxPairs);
   static constexpr int kRunColumns = kPairs * kPairColumns;
 
-  // These results have many short runs, and choosing each one's registers would take longer than computing it.
-  static constexpr bool kUnrolls = sizeof(Result) == 4;
+  // Without inputs, choosing a run's registers takes longer than computing it. That tells where runs are many, as for
+  // results of four bytes, or slow, as for flipped tiles. Only grouped products have enough of those.
+  static constexpr bool kUnrolls =
+      sizeof(Result) == 4 || (kIsFlipped && Product::kRagged == Ragged::kRows && sizeof...(In) == 0);
 
   using Writer = Either<
       kStoresTransposed<Product, Result>, TransposingWriter<Tile, Epilogue, kResult, kPairs>,

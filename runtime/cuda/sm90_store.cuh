@@ -80,17 +80,19 @@ class FlippedWriter {
   OPFORGE_DEVICE FlippedWriter(const Arguments<Epilogue>& arguments, const Strip& strip, Staging& staging)
       : arguments_(arguments), strip_(strip), staging_(staging) {}
 
+  // Apart from the one that `close` stores.
+  OPFORGE_DEVICE bool has_only_boxes() const { return arguments_.has_result_maps; }
+
   OPFORGE_DEVICE NoBuffer open(int offset) {
     if (place_in_boxes(offset) == 0) staging_.turn ^= 1;
     return {};
   }
 
+  template <bool kHasOnlyBoxes = false>
   OPFORGE_DEVICE void write(const Pair (&results)[2 * kPairs], int offset) const {
-    const int own = warp_index() % 4;
     const int place = place_in_boxes(offset);
-    const uint8_t* box = staging_.memory + staging_.turn * Tile::kStoreBoxBytes;
-    const uint32_t row = shared_address(box) + (place / kPatchRows - own) * Tile::kWarpStagingBytes +
-                         swizzled(lane_index() / 16 * 8 + lane_index() % 8, 32 * own + lane_index() / 8 % 2 * 16);
+    const uint32_t row = shared_address(box()) + (place / kPatchRows - own_) * Tile::kWarpStagingBytes +
+                         swizzled(lane_index() / 16 * 8 + lane_index() % 8, 32 * own_ + lane_index() / 8 % 2 * 16);
     if (place == 0) {
       wait_for_stores<1>();
       sync_group();
@@ -105,23 +107,45 @@ class FlippedWriter {
     show_writes_to_copy_engine();
     sync_group();
 
-    const int first = offset - place + own * kPatchRows;
-    const Strip turned = {strip_.batch, strip_.column + first, strip_.row - own * kPatchRows, strip_.columns - first,
-                          smaller(strip_.rows + own * kPatchRows, kGroupRows)};
-    if (turned.rows > 0) Storer(arguments_, turned).store(box, 0);
+    const Strip turned = turned_at(offset);
+    if (kHasOnlyBoxes || has_only_boxes()) {
+      if (turned.rows >= (kRaggedRows ? kPatchRows : 1)) Storer(arguments_, turned).store_whole(box(), 0);
+    } else if (turned.rows > 0) {
+      Storer(arguments_, turned).store_by_lanes(box(), 0);
+    }
     commit_stores();
+  }
+
+  // The copy engine would overrun a group that ends within a box. So `write` leaves that box, and lanes store it here.
+  OPFORGE_DEVICE void close() const {
+    if constexpr (kRaggedRows) {
+      const Strip turned = turned_at(strip_.columns - 1);
+      if (has_only_boxes() && turned.rows > 0 && turned.rows < kPatchRows)
+        Storer(arguments_, turned).store_by_lanes(box(), 0);
+    }
   }
 
  private:
   using Storer = BoxStorer<Tile, Epilogue, kResult>;
+  static constexpr bool kRaggedRows = Epilogue::Product::kRagged == Ragged::kRows;
   static constexpr int kRunColumns = kPairs * kPairColumns;
   static_assert(Storer::kColumns == kGroupRows && sizeof(Pair) == 4);
 
   static OPFORGE_DEVICE int place_in_boxes(int offset) { return offset & (kGroupRows - kRunColumns); }
 
+  OPFORGE_DEVICE const uint8_t* box() const { return staging_.memory + staging_.turn * Tile::kStoreBoxBytes; }
+
+  // What this warp's box holds, of the four that have the strip's column `offset`.
+  OPFORGE_DEVICE Strip turned_at(int offset) const {
+    const int first = (offset & -kGroupRows) + own_ * kPatchRows;
+    return {strip_.batch, strip_.column + first, strip_.row - own_ * kPatchRows, strip_.columns - first,
+            smaller(strip_.rows + own_ * kPatchRows, kGroupRows)};
+  }
+
   const Arguments<Epilogue>& arguments_;
   const Strip& strip_;
   Staging& staging_;
+  int own_ = warp_index() & 3;
 };
 
 // For a result that is dense down its columns. A lane stores eight rows of one.

@@ -90,6 +90,7 @@ def test_flipped_tiles_of_groups_of_every_size(gpu, n):
     scales = gpu.whole(float32, m, 1), gpu.whole(float32, len(sizes), n)
     for call in [
         ("experts.experts", x, w.mT, offs),
+        ("fused.experts_saving", x, w.mT, offs),
         ("experts.experts_w8a8", x.to(int8), w.to(int8), offs, *scales, gpu.whole(bfloat16, len(sizes), n)),
         ("experts.experts_fp8", x.to(float8_e4m3fn), w.to(float8_e4m3fn), offs, *scales),
     ]:
