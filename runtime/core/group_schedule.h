@@ -46,6 +46,14 @@ OPFORGE_HOST_DEVICE constexpr int count_spans(Ragged axis, const GemmShape& shap
   return axis == Ragged::kSum ? shape.inner_batches : shape.m / tile_rows + smaller(shape.inner_batches, shape.m);
 }
 
+struct alignas(16) RaggedTile {
+  static constexpr int kNoGroup = -1;  // past the last tile
+  int group;
+  int row = 0;
+  int column = 0;
+  int end_row = 0;
+};
+
 class RaggedRowSchedule {
  public:
   constexpr RaggedRowSchedule() = default;
@@ -63,21 +71,23 @@ class RaggedRowSchedule {
   // Counts the tiles that persistent blocks have taken after their first. It starts at 0.
   OPFORGE_HOST_DEVICE constexpr int* claims() const { return claims_; }
 
-  OPFORGE_HOST_DEVICE constexpr Work operator[](int index) const {
+  OPFORGE_HOST_DEVICE constexpr RaggedTile look_up(int index) const {
+    if (index >= count_) return {RaggedTile::kNoGroup};
     const Divisor::Result split = tile_columns_.divide(index);
     const GroupSpan span = spans_[split.quotient];
     const unsigned height = larger<int>(span.height, 1);
     const unsigned in_band = span.place * tile_columns_.value() + split.remainder;
     const int row = span.first + static_cast<int>(in_band % height) * span.rows;
-    return {{0, span.group},
-            0,
-            row,
-            static_cast<int>(in_band / height) * tile_.columns,
-            0,
-            span.height == 0 ? -1 : steps_,
-            span.first,
-            smaller(span.end, row + span.rows)};
+    return {span.height == 0 ? RaggedTile::kNoGroup : span.group, row,
+            static_cast<int>(in_band / height) * tile_.columns, smaller(span.end, row + span.rows)};
   }
+
+  OPFORGE_HOST_DEVICE constexpr Work work_of(RaggedTile tile) const {
+    const int steps = tile.group == RaggedTile::kNoGroup ? -1 : steps_;
+    return {{0, larger(tile.group, 0)}, 0, tile.row, tile.column, 0, steps, 0, tile.end_row};
+  }
+
+  OPFORGE_HOST_DEVICE constexpr Work operator[](int index) const { return work_of(look_up(index)); }
 
  private:
   const GroupSpan* spans_ = nullptr;

@@ -14,8 +14,8 @@ struct Work {
   int column;
   int first_step;
   int steps;            // negative where a grouped product has no more tiles
-  int group_first = 0;  // along the ragged axis
-  int group_end = 0;    // with ragged rows, the tile's if that is sooner
+  int group_first = 0;  // of a ragged sum
+  int group_end = 0;    // along the ragged axis; with ragged rows, the tile's
   int k_origin = 0;     // where step 0 starts
 };
 

@@ -40,10 +40,10 @@ struct PlacedGroup {
 
 // Blocks end within one tile's time of each other, so the groups with the shortest tiles move to the end, the shortest
 // last. The others keep their order, which mixes tiles that are bound by memory with those that are not. Returns the
-// spans that then come before the thread's. The block's first `groups` threads hold the last groups.
+// spans that then come before the thread's. Only the `groups` that the block holds last can move.
 OPFORGE_DEVICE int move_short_tiles_last(const SpanArguments& arguments, const PlacedGroup& own, int groups,
                                          int all_spans) {
-  constexpr int kRanked = 64;  // each is compared with every other, and the last few have enough short ones
+  constexpr int kRanked = 64;  // the last of those: each is compared with every other
   struct alignas(8) RankedGroup {
     int rank;
     int spans;

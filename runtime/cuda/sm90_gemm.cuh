@@ -31,7 +31,7 @@ OPFORGE_DEVICE void finish_otherwise(const Arguments<Epilogue>& arguments, const
 }
 
 template <typename Epilogue, typename Tile>
-OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, Staging& staging) {
+OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, Staging& staging, TileWalk<Epilogue>& walk) {
   using Product = typename Epilogue::Product;
   const Arguments<Epilogue>& arguments = consumer.arguments;
   const Work& work = consumer.work;
@@ -42,8 +42,9 @@ OPFORGE_DEVICE void compute_tile(const Consumer<Epilogue, Tile>& consumer, Stagi
   typename Product::Accumulator sums[Tile::kColumns / 2];
   await_operands(arguments);
   const int last = start_multiplying(sums, consumer);
-  // The first inputs are asked for while the last step is multiplied.
+  // The first inputs are asked for, and the next tile is found, while the last step is multiplied.
   StripFinisher<Tile, Epilogue, false> finisher(arguments, strip);
+  walk.advance_early();
   end_multiplying(sums, consumer, last);
 
   if (!arguments.finishes_by_rows) {
@@ -62,7 +63,7 @@ OPFORGE_DEVICE void consume(TileWalk<Epilogue> walk, Ring ring, int warp, Stagin
     const Consumer<Epilogue, Tile> consumer = {walk.arguments(), work, ring, warp};
     const bool is_own = !consumer.takes_turns || turn == consumer.group;
     if (is_own && consumer.is_needed()) {
-      compute_tile(consumer, staging);
+      compute_tile(consumer, staging, walk);
     } else if (is_own) {
       pass_over_steps(consumer);
     } else {

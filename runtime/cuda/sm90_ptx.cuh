@@ -123,21 +123,22 @@ OPFORGE_DEVICE void arrive_in_cluster(uint32_t barrier, bool is_wanted) {
                : "memory");
 }
 
-// Writes the word, and then arrives.
-OPFORGE_DEVICE void pass_word(uint32_t address, int word, uint32_t barrier) {
-  asm volatile("st.shared.b32 [%0], %1; mbarrier.arrive.shared::cta.b64 _, [%2];" ::"r"(address), "r"(word),
-               "r"(barrier)
+// Writes the words, and then arrives.
+OPFORGE_DEVICE void pass_words(uint32_t address, int4 words, uint32_t barrier) {
+  asm volatile("st.shared.v4.b32 [%0], {%2, %3, %4, %5}; mbarrier.arrive.shared::cta.b64 _, [%1];" ::"r"(address),
+               "r"(barrier), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
                : "memory");
 }
 
-// The barrier counts the word's bytes in, which spares a fence across the cluster.
-OPFORGE_DEVICE void pass_word_to_block(uint32_t address, int word, uint32_t barrier, int rank) {
+// The barrier counts the words' bytes in, which spares a fence across the cluster.
+OPFORGE_DEVICE void pass_words_to_block(uint32_t address, int4 words, uint32_t barrier, int rank) {
   address = address_in_block(address, rank);
   barrier = address_in_block(barrier, rank);
-  asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], 4;" ::"r"(barrier) : "memory");
-  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(address), "r"(word),
-               "r"(barrier)
-               : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%0], 16;" ::"r"(barrier) : "memory");
+  asm volatile(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(address),
+      "r"(barrier), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+      : "memory");
 }
 
 OPFORGE_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }

@@ -25,31 +25,39 @@ class TileWalk {
   OPFORGE_DEVICE void claim_next() const {
     if constexpr (kQueuesTiles<Product>) {
       if ((blockIdx.x & shift()) != 0) return;
+      const RaggedRowSchedule& schedule = arguments().task.schedule;
       if (is_elected())
-        queue_.put((gridDim.x >> shift()) + atomicAdd(arguments().task.schedule.claims(), 1), shift() > 0);
+        queue_.put(schedule.look_up((gridDim.x >> shift()) + atomicAdd(schedule.claims(), 1)), shift() > 0);
       __syncwarp();
     }
   }
 
   // Moves to the first tile, or the next.
   OPFORGE_DEVICE void advance() {
-    if (kQueuesTiles<Product> && has_tile_) index_ = queue_.take();
-    has_tile_ = index_ < count_assignments(problems_);
-    if (!has_tile_) return;
-    const Arguments<Epilogue>& first = first_problem(problems_);
-    const auto own = assign(problems_, index_);
-    const int rank = blockIdx.x & shift();
-    if (!kQueuesTiles<Product>) index_ += gridDim.x >> shift();
-    arguments_ = &own.arguments;
-    work_ = own.work;
-    if (kCanFlip<Epilogue> && first.is_flipped) {
-      work_.row = own.work.column;
-      work_.column = own.work.row;
+    if (kQueuesTiles<Product> && has_advanced_) {
+      has_advanced_ = false;
+      return;
     }
-    if (Product::kReadsPatches && first.task.shape.k == 0) work_.steps = 0;
-    work_.row += rank * (first.cluster.rows - 1) * first.tile.rows;
-    work_.column += rank * (first.cluster.columns - 1) * (first.tile.columns / Product::kCount);
-    has_tile_ = Product::kRagged != Ragged::kRows || work_.steps >= 0;
+    if constexpr (kQueuesTiles<Product>) {
+      const RaggedRowSchedule& schedule = arguments().task.schedule;
+      enter(schedule.work_of(has_tile_ ? queue_.take() : schedule.look_up(index_)));
+      has_tile_ = work_.steps >= 0;
+    } else {
+      has_tile_ = index_ < count_assignments(problems_);
+      if (!has_tile_) return;
+      const auto own = assign(problems_, index_);
+      index_ += gridDim.x >> shift();
+      arguments_ = &own.arguments;
+      enter(own.work);
+    }
+  }
+
+  // Does the next `advance` now, if that means a wait for the queue.
+  OPFORGE_DEVICE void advance_early() {
+    if constexpr (kQueuesTiles<Product>) {
+      advance();
+      has_advanced_ = true;
+    }
   }
 
  private:
@@ -57,11 +65,26 @@ class TileWalk {
 
   OPFORGE_DEVICE int shift() const { return first_problem(problems_).cluster.area() - 1; }
 
+  // Takes this block's part of its cluster's tile.
+  OPFORGE_DEVICE void enter(const Work& work) {
+    const Arguments<Epilogue>& first = first_problem(problems_);
+    const int rank = blockIdx.x & shift();
+    work_ = work;
+    if (kCanFlip<Epilogue> && first.is_flipped) {
+      work_.row = work.column;
+      work_.column = work.row;
+    }
+    if (Product::kReadsPatches && first.task.shape.k == 0) work_.steps = 0;
+    work_.row += rank * (first.cluster.rows - 1) * first.tile.rows;
+    work_.column += rank * (first.cluster.columns - 1) * (first.tile.columns / Product::kCount);
+  }
+
   const Problems<Epilogue, Arguments<Epilogue>>& problems_;
   const Arguments<Epilogue>* arguments_;
   TileQueue queue_;
   int index_;
   bool has_tile_ = false;
+  bool has_advanced_ = false;
   Work work_ = {};
 };
 

@@ -187,8 +187,8 @@ def test_offsets_that_the_kernel_before_is_still_writing(on_gpu, family):
 
 @pytest.mark.gpu
 @pytest.mark.usefixtures("hopper")
-@pytest.mark.parametrize("groups", [16, 300])
-def test_such_offsets_of_groups_that_change_places(groups):
+@pytest.mark.parametrize("groups", [16, 200, 300])
+def test_groups_change_places_by_offsets_that_are_still_being_written(groups):
     gpu = Libraries("stable", "cuda")
     m, n, k = 12288, 264, 1096
     x, w = gpu.whole(bfloat16, m, k), gpu.whole(bfloat16, groups, n, k)
