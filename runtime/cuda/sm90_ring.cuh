@@ -34,19 +34,17 @@ class TileWalk {
 
   // Moves to the first tile, or the next.
   OPFORGE_DEVICE void advance() {
-    if (kQueuesTiles<Product> && has_advanced_) {
-      has_advanced_ = false;
-      return;
-    }
     if constexpr (kQueuesTiles<Product>) {
+      if (has_advanced_) {
+        has_advanced_ = false;
+        return;
+      }
       const RaggedRowSchedule& schedule = arguments().task.schedule;
       enter(schedule.work_of(has_tile_ ? queue_.take() : schedule.look_up(index_)));
-      has_tile_ = work_.steps >= 0;
     } else {
       has_tile_ = index_ < count_assignments(problems_);
       if (!has_tile_) return;
       const auto own = assign(problems_, index_);
-      index_ += gridDim.x >> shift();
       arguments_ = &own.arguments;
       enter(own.work);
     }
@@ -65,10 +63,11 @@ class TileWalk {
 
   OPFORGE_DEVICE int shift() const { return first_problem(problems_).cluster.area() - 1; }
 
-  // Takes this block's part of its cluster's tile.
+  // Takes this block's part of its cluster's tile, and counts that tile off.
   OPFORGE_DEVICE void enter(const Work& work) {
     const Arguments<Epilogue>& first = first_problem(problems_);
     const int rank = blockIdx.x & shift();
+    if (!kQueuesTiles<Product>) index_ += gridDim.x >> shift();
     work_ = work;
     if (kCanFlip<Epilogue> && first.is_flipped) {
       work_.row = work.column;
@@ -77,6 +76,7 @@ class TileWalk {
     if (Product::kReadsPatches && first.task.shape.k == 0) work_.steps = 0;
     work_.row += rank * (first.cluster.rows - 1) * first.tile.rows;
     work_.column += rank * (first.cluster.columns - 1) * (first.tile.columns / Product::kCount);
+    has_tile_ = !kQueuesTiles<Product> || work_.steps >= 0;
   }
 
   const Problems<Epilogue, Arguments<Epilogue>>& problems_;
