@@ -50,6 +50,8 @@ for m, n in with_many_tiles((277, 4360), (277, 4301)):  # flipped
 for m, n in with_many_tiles((1500, 1032)):  # flipped, in groups
     x, w, offs = random(bfloat16, m, 72), random(bfloat16, 4, n, 72).mT, torch.tensor([3, 3, 190, m]).int().cuda()
     run_each_kernel("experts", "experts", x, w, offs, wanted=lambda kernel: kernel.tile[0] == 176)
+    x, w = random(bfloat16, m, 1032), random(bfloat16, 4, n, 1032).mT  # that change places
+    run_each_kernel("experts", "experts", x, w, offs, wanted=lambda kernel: kernel.tile == (256, 128))
 for m, n in with_many_tiles((5, 2999), (5, 5000)):  # in tiles narrower than their instructions
     ops.dense.linear_gelu(random(bfloat16, m, 72), random(bfloat16, n, 72), None, random(bfloat16, m, n))
 run_each_kernel("dense", "bmm", random(float32, 1, 36, 144).mT, random(float32, 1, 140, 36).mT)
